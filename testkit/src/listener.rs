@@ -1,6 +1,7 @@
 //! Accepts connections for the proxy and the mock. Dropping the listener ends all of them.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
+use std::sync::Arc;
 
 use tokio::net::TcpStream;
 use tokio::task::{JoinHandle, JoinSet};
@@ -9,19 +10,18 @@ use crate::port::Port;
 
 #[derive(Debug)]
 pub(crate) struct Listener {
-    port: Port,
+    port: Arc<Port>,
     task: JoinHandle<()>,
 }
 
 impl Listener {
     pub(crate) fn start<F>(
-        ip: IpAddr,
+        port: Arc<Port>,
         mut serve: impl FnMut(TcpStream) -> F + Send + 'static,
     ) -> Self
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let port = Port::reserve_on(ip);
         let socket = port.listen();
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();

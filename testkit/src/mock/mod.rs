@@ -13,6 +13,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 pub use self::answer::Answer;
 use crate::control::read_frame;
 use crate::listener::Listener;
+use crate::port::Port;
 
 type Script = Box<dyn FnMut(usize, &[&str]) -> Answer + Send>;
 
@@ -66,7 +67,7 @@ impl Mock {
             outboxes: Mutex::default(),
         });
         let state = shared.clone();
-        let listener = Listener::start(ip, move |stream| {
+        let listener = Listener::start(Port::reserve_on(ip).into(), move |stream| {
             let (outbox, answers) = mpsc::unbounded_channel();
             let mut outboxes = state.outboxes.lock();
             outboxes.push(outbox);

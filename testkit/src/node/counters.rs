@@ -5,7 +5,7 @@ use super::{CONTROL_USER, Node};
 impl Node {
     /// A field of INFO's default sections, such as `role` or `total_connections_received`.
     pub async fn info(&self, name: &str) -> Option<String> {
-        field(&self.call(["INFO"]).await.text(), name).map(Into::into)
+        field(&self.section("default").await, name).map(Into::into)
     }
 
     /// A numeric field of INFO, which must be there.
@@ -44,8 +44,16 @@ impl Node {
         self.call(["CONFIG", "RESETSTAT"]).await;
     }
 
+    /// Asks twice if need be, since Sentinel closes a server's connections when it re-points it.
+    async fn section(&self, name: &str) -> String {
+        match self.try_call(["INFO", name]).await {
+            Ok(reply) => reply.text(),
+            Err(_) => self.call(["INFO", name]).await.text(),
+        }
+    }
+
     async fn tally(&self, section: &str, prefix: &str, name: &str, label: &str) -> u64 {
-        let info = self.call(["INFO", section]).await.text().to_lowercase();
+        let info = self.section(section).await.to_lowercase();
         let name = name.to_lowercase();
         let count = |line: &str| {
             // Dragonfly lists an error by its whole text, with no prefix and no label.

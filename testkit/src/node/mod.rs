@@ -41,7 +41,7 @@ struct Inner {
     sandbox: Sandbox,
     options: Options,
     kind: Kind,
-    port: Port,
+    port: Arc<Port>,
     /// The plain port beside a TLS one, or Dragonfly's admin port.
     side_port: Option<Port>,
     state: Mutex<State>,
@@ -74,7 +74,7 @@ impl Node {
             sandbox: Sandbox::new(),
             options: options.clone(),
             kind,
-            port: Port::reserve_on(options.ip()),
+            port: Port::reserve_on(options.ip()).into(),
             side_port: needs_side_port.then(|| Port::reserve_on(options.ip())),
             state: Mutex::default(),
         }));
@@ -164,7 +164,7 @@ impl Node {
     /// Crashes the server with SIGKILL. It is dead when this returns.
     pub fn kill(&self) {
         self.0.sandbox.kill();
-        self.0.side_port.iter().chain([&self.0.port]).for_each(Port::await_closed);
+        self.0.side_port.iter().chain([&*self.0.port]).for_each(Port::await_closed);
         let mut state = self.0.state.lock();
         (state.frozen, state.idle) = (false, None);
     }
@@ -292,6 +292,10 @@ impl Node {
 
     pub(crate) fn options(&self) -> &Options {
         &self.0.options
+    }
+
+    pub(crate) fn reserved_port(&self) -> Arc<Port> {
+        self.0.port.clone()
     }
 
     pub(crate) fn bus_port(&self) -> u16 {

@@ -27,6 +27,7 @@ pub(super) enum Fate {
 
 pub(super) async fn relay(
     shared: Arc<Shared>,
+    number: usize,
     mut client: TcpStream,
     target: SocketAddr,
     mut fate: watch::Receiver<Fate>,
@@ -36,7 +37,7 @@ pub(super) async fn relay(
         let Ok(stream) = TcpStream::connect(target).await else { return };
         let server = server.insert(stream);
         client.set_nodelay(true).and(server.set_nodelay(true)).ok();
-        let link = Link { shared: &shared, doomed: OnceLock::new() };
+        let link = Link { shared: &shared, number, doomed: OnceLock::new() };
         let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
         tokio::select! {
             biased;
@@ -60,6 +61,7 @@ pub(super) async fn relay(
 
 struct Link<'a> {
     shared: &'a Shared,
+    number: usize,
     /// Set once a request has passed whose reply must not.
     doomed: OnceLock<Rule>,
 }
@@ -120,12 +122,13 @@ impl Link<'_> {
         let mut paces = self.shared.paces.subscribe();
         loop {
             let pace = paces.borrow_and_update()[direction as usize];
-            if !pace.paused && arrived.elapsed() >= pace.delay {
+            let paused = self.number < pace.paused;
+            if !paused && arrived.elapsed() >= pace.delay {
                 return;
             }
             tokio::select! {
                 _ = paces.changed() => {}
-                () = tokio::time::sleep(pace.delay.saturating_sub(arrived.elapsed())), if !pace.paused => {}
+                () = tokio::time::sleep(pace.delay.saturating_sub(arrived.elapsed())), if !paused => {}
             }
         }
     }

@@ -16,6 +16,8 @@ use self::link::Fate;
 use self::rules::{Cut, Pace, Rules};
 pub use self::rules::{Direction, Rule};
 use crate::listener::Listener;
+use crate::node::Node;
+use crate::port::Port;
 
 /// A TCP relay in front of a server, which causes network faults on request.
 ///
@@ -54,6 +56,17 @@ struct Shared {
 impl Proxy {
     /// Starts relaying to `target`, from a port on the same loopback address.
     pub async fn start(target: SocketAddr) -> Self {
+        Self::listen(Port::reserve_on(target.ip()).into(), target)
+    }
+
+    /// Kills `node` and makes its address lead to `target`, as when a pod's IP address is given to
+    /// another pod.
+    pub async fn in_place_of(node: &Node, target: SocketAddr) -> Self {
+        node.kill();
+        Self::listen(node.reserved_port(), target)
+    }
+
+    fn listen(port: Arc<Port>, target: SocketAddr) -> Self {
         let shared = Arc::new(Shared {
             target: Mutex::new(loopback(target)),
             rules: Mutex::default(),
@@ -62,15 +75,15 @@ impl Proxy {
             accepted: AtomicUsize::new(0),
         });
         let state = shared.clone();
-        let listener = Listener::start(target.ip(), move |client| {
+        let listener = Listener::start(port, move |client| {
             let mut links = state.links.lock();
             let swallow = state.rules.lock().swallow;
             let (fate, watcher) =
                 watch::channel(if swallow { Fate::BlackHoled } else { Fate::Relayed });
             links.retain(|link| !link.is_closed());
             links.push(fate);
-            state.accepted.fetch_add(1, Ordering::Relaxed);
-            link::relay(state.clone(), client, *state.target.lock(), watcher)
+            let number = state.accepted.fetch_add(1, Ordering::Relaxed);
+            link::relay(state.clone(), number, client, *state.target.lock(), watcher)
         });
         Self { listener, shared }
     }
@@ -107,12 +120,19 @@ impl Proxy {
 
     /// Holds one direction's bytes, losing none, until [`Proxy::resume`].
     pub fn pause(&self, direction: Direction) {
-        self.shared.paces.send_modify(|paces| paces[direction as usize].paused = true);
+        self.shared.paces.send_modify(|paces| paces[direction as usize].paused = usize::MAX);
+    }
+
+    /// Like [`Proxy::pause`], for the existing connections only. What is held is delivered even if
+    /// its sender has closed the connection meanwhile.
+    pub fn pause_existing(&self, direction: Direction) {
+        let existing = self.connections();
+        self.shared.paces.send_modify(|paces| paces[direction as usize].paused = existing);
     }
 
     /// Delivers what a [`Proxy::pause`] held, and carries on.
     pub fn resume(&self, direction: Direction) {
-        self.shared.paces.send_modify(|paces| paces[direction as usize].paused = false);
+        self.shared.paces.send_modify(|paces| paces[direction as usize].paused = 0);
     }
 
     /// Closes both sides of every existing connection.

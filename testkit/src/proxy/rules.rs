@@ -57,7 +57,8 @@ impl Rule {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Pace {
     pub(super) delay: Duration,
-    pub(super) paused: bool,
+    /// How many connections are paused, counting from the first that was accepted.
+    pub(super) paused: usize,
 }
 
 #[derive(Debug, Default)]

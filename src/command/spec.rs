@@ -31,6 +31,15 @@ bitflags::bitflags! {
     }
 }
 
+impl Flags {
+    /// Whether running the command leaves a trace: it writes, or does something else that must
+    /// not happen twice, as PUBLISH does.
+    #[inline]
+    pub(crate) fn has_effect(self) -> bool {
+        self.contains(Self::WRITE) || !self.contains(Self::IDEMPOTENT)
+    }
+}
+
 /// The nodes of a cluster that one call concerns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fanout {

@@ -84,21 +84,22 @@ impl Job<'_> {
         }
         let ticket = self.submit(connection, errand, prelude).await?;
         let dragonfly = connection.open_greeting().is_some_and(|greeting| greeting.dragonfly);
-        let (mut answer, demoted) = self.follow_primary(connection, errand, ticket).await;
+        let mut answer = self.follow_primary(connection, errand, ticket).await;
         if confirms && let Err(doubt) = self.vouch(connection) {
             answer.frames.truncate(prelude.len());
             answer.broke = Some(Break::Garbled(doubt));
         } else if dragonfly && errand.units.len() == 1 {
-            // Redis tells a blocked client that it is no longer the primary. Dragonfly leaves the
-            // client blocked after REPLICAOF, and answers nil after REPLTAKEOVER.
+            // Redis tells a blocked client that it is no longer the primary. Dragonfly answers nil
+            // after REPLTAKEOVER.
             let is_nil = |frame| Reader::new(frame).nil().unwrap_or(false);
             let is_early = answer.frames.first().is_some_and(is_nil)
                 && Instant::now() + ROUNDING < self.block_ends;
-            if is_early || (demoted && answer.frames.is_empty()) {
+            if is_early {
                 self.dispatcher.fleet.request_refresh();
-                let cause =
-                    Error::new(ErrorKind::Connection, "the server stopped being the primary");
-                return Err(cause);
+                return Err(Error::new(
+                    ErrorKind::Connection,
+                    "the server stopped being the primary",
+                ));
             }
         }
         Ok(answer)
@@ -114,7 +115,7 @@ impl Job<'_> {
         let ticket = self.submit(connection, errand, &[]).await?;
         let mut unblock = Unblock(errand.blocks.then_some(connection));
         let answer = if exclusive.is_watching() {
-            self.follow_primary(connection, errand, ticket).await.0
+            self.follow_primary(connection, errand, ticket).await
         } else {
             ticket.await
         };
@@ -122,34 +123,33 @@ impl Job<'_> {
         Ok(answer)
     }
 
-    /// Waits for the answer, unless another server takes over and this one stays silent. Also says
-    /// whether it was given up on as a replica.
+    /// Waits for the answer, unless another server takes over and this one stays silent.
     pub(super) async fn follow_primary(
         &self,
         connection: &Connection,
         errand: &Errand,
         mut ticket: Ticket,
-    ) -> (Answer, bool) {
+    ) -> Answer {
         let fleet = &self.dispatcher.fleet;
-        let demoted = loop {
+        loop {
             let role = async {
                 self.replaced(errand).await;
                 witness::is_replica(&errand.server.node, fleet.config().connect_timeout).await
             };
             let role = tokio::select! {
                 biased;
-                answer = &mut ticket => return (answer, false),
+                answer = &mut ticket => return answer,
                 role = role => role,
             };
             if let Ok(answer) = timeout(fleet.config().stall_timeout, &mut ticket).await {
-                return (answer, false);
+                return answer;
             }
             // Only a cluster's primary, which has lost just the slot, will yet send a redirect.
             if !fleet.view().is_clustered() || !matches!(role, Ok(false)) {
-                break role.unwrap_or(false);
+                break;
             }
-        };
+        }
         connection.sever();
-        (ticket.await, demoted)
+        ticket.await
     }
 }

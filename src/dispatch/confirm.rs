@@ -38,7 +38,7 @@ impl Job<'_> {
         ];
         let alone = Errand::new(errand.server.clone(), false);
         let ticket = self.submit(connection, &alone, &marker).await.map_err(Break::Unsent)?;
-        let (Answer { frames, broke }, _) = self.follow_primary(connection, errand, ticket).await;
+        let Answer { frames, broke } = self.follow_primary(connection, errand, ticket).await;
         match broke {
             Some(Break::Lost(cause)) => return Err(Break::Unsent(cause)),
             Some(broke) => return Err(broke),

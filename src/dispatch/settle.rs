@@ -49,7 +49,9 @@ impl Job<'_> {
                 frames.by_ref().for_each(drop);
                 None
             } else if unit.atomic {
-                Some(transaction_reply(frames.by_ref().take(unit.replies()).skip(asking).collect()))
+                let frames = frames.by_ref().take(unit.replies()).skip(asking).collect();
+                let from = errand.server.node.address();
+                Some(transaction_reply(frames, unit.flags(&self.requests), from))
             } else {
                 frames.nth(asking).map(Ok)
             };
@@ -163,11 +165,12 @@ impl Job<'_> {
         let node = &errand.server.node;
         let unit = &self.units[index];
         let flags = unit.flags(&self.requests);
-        let mut refusal = Refusal::parse(text, node.address());
+        let mut refusal =
+            Refusal::of(if unit.atomic { Flags::empty() } else { flags }, text, node.address());
         if matches!(refusal, Some(Refusal::Demoted | Refusal::NotReady)) {
             fleet.request_refresh();
         }
-        // A transaction's own errors come before any of its commands has run.
+        // A transaction's error gets here only with proof that none of its commands has run.
         if let (Some(claimed), [script], false) = (&refusal, unit.of(&self.requests), unit.atomic)
             && flags.contains(Flags::SCRIPT)
         {
@@ -177,8 +180,10 @@ impl Job<'_> {
                 .min(fleet.config().connect_timeout);
             refusal = witness::examine(errand, script, claimed, unit.is_asking(), left).await;
         }
-        let error = Error::from_server(text)
-            .with_outcome(routing::outcome_of_error(flags, refusal.is_some() || unit.atomic));
+        let mut error = Error::from_server(text);
+        if refusal.is_none() && !unit.atomic {
+            error = error.with_outcome(routing::outcome_of_error(flags, text));
+        }
         let Some(refusal) = refusal else {
             // Some commands answer a missing key with an error.
             if self.dispatcher.doubts(self.scope, errand.on_replica) {
@@ -319,14 +324,34 @@ impl Job<'_> {
 
 /// The reply that stands for MULTI, the queued commands and EXEC: EXEC's own, or the error that
 /// explains why nothing ran.
-fn transaction_reply(mut frames: Vec<Bytes>) -> Result<Bytes> {
-    let is_error = |frame: &Bytes| resp::error_text(frame).is_some();
+fn transaction_reply(mut frames: Vec<Bytes>, flags: Flags, from: &Address) -> Result<Bytes> {
     let exec = frames.len() - 1;
-    let first_error = frames.iter().position(is_error).unwrap_or(exec);
-    if first_error == 0 && !frames.iter().all(is_error) {
-        let cause = Error::from_server(resp::error_text(&frames[0]).unwrap_or_default());
-        let error = Error::new(cause.kind(), "MULTI was refused, so the commands ran one by one");
-        return Err(error.with_source(cause).with_outcome(Outcome::Unknown));
-    }
-    Ok(frames.swap_remove(if is_error(&frames[exec]) { first_error } else { exec }))
+    let Some(first_error) = frames.iter().position(|frame| resp::error_text(frame).is_some())
+    else {
+        return Ok(frames.swap_remove(exec));
+    };
+    let error_at = |at: usize| resp::error_text(&frames[at]);
+    let is_refusal = |at: usize| {
+        error_at(at).is_some_and(|text| {
+            text.starts_with(b"EXECABORT")
+                || Refusal::parse(text, from).is_some()
+                || routing::outcome_of_error(Flags::WRITE | Flags::UNKNOWN, text)
+                    == Outcome::NotApplied
+        })
+    };
+    // Without its MULTI each command stands alone, and a script can word a refusal of its own.
+    let is_opaque = flags.intersects(Flags::SCRIPT | Flags::UNKNOWN);
+    let was_refused_too = |at: usize| is_refusal(at) && (!is_opaque || frames[at] == frames[0]);
+    let error = match error_at(exec) {
+        _ if first_error == 0 && (1..exec).all(was_refused_too) => return Ok(frames.swap_remove(0)),
+        _ if first_error == 0 => {
+            let cause = Error::from_server(error_at(0).unwrap_or_default());
+            Error::new(cause.kind(), "MULTI was refused, so the commands ran one by one")
+                .with_source(cause)
+        }
+        None => return Ok(frames.swap_remove(exec)),
+        Some(_) if is_refusal(exec) => return Ok(frames.swap_remove(first_error)),
+        Some(text) => Error::from_server(text),
+    };
+    Err(error.with_outcome(Outcome::Unknown))
 }

@@ -5,6 +5,7 @@ mod coverage;
 mod freshness;
 mod merge;
 mod order;
+mod outcome;
 mod refusal;
 mod split;
 
@@ -16,7 +17,8 @@ pub(crate) use self::{
     freshness::Freshness,
     merge::{array, combined_outcome, merge},
     order::{KeySet, Overtaking},
-    refusal::{Refusal, outcome_of_error},
+    outcome::outcome_of_error,
+    refusal::Refusal,
     split::{Part, common_slot, cross_slot, split},
 };
 

@@ -1,6 +1,9 @@
 //! Reads a server's error: did the command run, and is another try worth it?
 
-use crate::{Address, Outcome, command::Flags};
+use crate::{Address, command::Flags};
+
+/// Refusals that a module's command can also meet after it has begun.
+const MIDWAY: [&str; 4] = ["UNBLOCKED", "OOM", "NOPERM", "MISCONF"];
 
 /// An error that a server gives instead of running a command.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,26 +58,32 @@ impl Refusal {
             {
                 Self::Denied
             }
-            // Some servers wrap a script's refused write; Valkey's cluster replicas word it as a
-            // key that is not local.
-            "ERR" if rest.contains("-READONLY ") || rest.contains("non local key") => Self::Demoted,
             _ => return None,
         })
+    }
+
+    /// Like [`parse`](Self::parse), for the reply to a command with these `flags`.
+    pub(crate) fn of(flags: Flags, text: &[u8], from: &Address) -> Option<Self> {
+        let says = |words: &str| memchr::memmem::find(text, words.as_bytes()).is_some();
+        let is_module_write = flags.contains(Flags::UNKNOWN | Flags::WRITE);
+        match Self::parse(text, from) {
+            // A module may block after it has written, or pass on the error of a command that it called.
+            _ if is_module_write && MIDWAY.iter().any(|code| text.starts_with(code.as_bytes())) => {
+                None
+            }
+            // Some servers wrap a script's refused write; Valkey's cluster replicas word it as a
+            // key that is not local.
+            None if flags.contains(Flags::SCRIPT) && text.starts_with(b"ERR ") => {
+                (says("-READONLY ") || says("non local key")).then_some(Self::Demoted)
+            }
+            refusal => refusal,
+        }
     }
 
     /// Whether the command may succeed if it is sent again.
     pub(crate) fn is_passing(&self) -> bool {
         *self != Self::Denied
     }
-}
-
-/// What an error reply says about the command's effects. `refused` means that the error is a
-/// refusal which is known to have come from the server itself.
-pub(crate) fn outcome_of_error(flags: Flags, refused: bool) -> Outcome {
-    // Core commands check their arguments before they change anything. Scripts and modules need not.
-    let may_fail_midway =
-        flags.contains(Flags::WRITE) && flags.intersects(Flags::SCRIPT | Flags::UNKNOWN);
-    if may_fail_midway && !refused { Outcome::Unknown } else { Outcome::NotApplied }
 }
 
 #[cfg(test)]
@@ -130,9 +139,8 @@ mod tests {
             parse("EXECABORT Transaction discarded because of: READONLY x"),
             Some(Refusal::Demoted)
         );
-        assert_eq!(
-            parse("ERR Error running script (f): @user_script:2: -READONLY x"),
-            Some(Refusal::Demoted)
-        );
+        let wrapped = b"ERR Error running script (f): @user_script:2: -READONLY x";
+        let of = |flags| Refusal::of(flags, wrapped, &Address::tcp("asked.test", 1));
+        assert_eq!([Flags::SCRIPT, Flags::WRITE].map(of), [Some(Refusal::Demoted), None]);
     }
 }

@@ -141,3 +141,16 @@ async fn a_frozen_moment_does_not_downgrade_a_real_server() {
     });
     assert!(speaks_resp3(&redis.unwrap()).await);
 }
+
+#[tokio::test]
+async fn a_write_that_the_proxy_timed_out_has_an_unknown_outcome_needs_nutcracker() {
+    let server = Server::start().await;
+    let nutcracker = Nutcracker::start(&server, "timeout: 400").await;
+    let redis = Client::connect(patient(nutcracker.port.addr().to_string())).await.unwrap();
+    round_trip(&redis).await;
+    server.freeze();
+    let error = redis.incr("n").await.unwrap_err();
+    server.thaw();
+    eventually("the write has run", async || server.call(["GET", "n"]).await == "1").await;
+    assert_eq!((error.code(), error.outcome()), (Some("ERR"), keyway::Outcome::Unknown), "{error}");
+}

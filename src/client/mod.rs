@@ -135,6 +135,9 @@ impl Client {
 
     /// A handle that sends everything to the node at `address`. Redirects come back as errors.
     ///
+    /// If the address is in the [`topology`](Self::topology), the handle reaches only a server of
+    /// this deployment there. Any other address is dialled as it is.
+    ///
     /// ```no_run
     /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
     /// let node = keyway::Address::tcp("127.0.0.1", 7001);
@@ -142,7 +145,8 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub fn on_node(&self, address: &Address) -> Self {
-        self.scoped(|scope| scope.aim = Aim::Node(address.clone()))
+        let identity = self.fleet().view().topology().identity_at(address).unwrap_or_default();
+        self.scoped(|scope| scope.aim = Aim::Node(address.clone(), identity))
     }
 
     /// An [`on_node`](Self::on_node) handle for each known node, replicas included.

@@ -11,11 +11,12 @@ use std::{
     time::Duration,
 };
 
+use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use super::{
-    handshake::{self, Greeting, Mode, Steps},
+    handshake::{self, Expected, Greeting, Mode, Steps},
     session::{Failure, Session},
     transport::Transport,
 };
@@ -23,6 +24,7 @@ use crate::{
     Address, Error, ErrorKind, Result,
     config::{Config, Credentials, Login},
     resp::Args,
+    topology::{ClusterIds, Identity},
 };
 
 /// How long commands stay shunned before a dial tries them again.
@@ -42,6 +44,7 @@ pub(crate) struct Dialer {
     peers: Mutex<HashMap<Address, Peer>>,
     /// The mode of the last server met, which the next is likely to share.
     mode: Mutex<Option<Mode>>,
+    cluster: ArcSwapOption<ClusterIds>,
     warned: Once,
 }
 
@@ -49,6 +52,7 @@ pub(crate) struct Dialer {
 #[derive(Clone, Default)]
 struct Peer {
     trust: u8,
+    identity: Identity,
     shunned: Option<(Steps, Instant)>,
     #[cfg(feature = "tls")]
     tls_name: Option<super::tls::Name>,
@@ -63,12 +67,18 @@ impl Dialer {
             config,
             peers: Mutex::default(),
             mode: Mutex::default(),
+            cluster: ArcSwapOption::empty(),
             warned: Once::new(),
         })
     }
 
     pub(crate) fn config(&self) -> &Arc<Config> {
         &self.config
+    }
+
+    /// Has the handshakes from now on find out whether their server is of this cluster.
+    pub(crate) fn expect_cluster(&self, ids: ClusterIds) {
+        self.cluster.store((ids.identity != Identity::UNKNOWN).then(|| Arc::new(ids)));
     }
 
     /// Errors of kind Auth and Config will not pass by themselves; the others are worth retrying.
@@ -125,7 +135,10 @@ impl Dialer {
             Error::new(ErrorKind::Connection, message)
         })??;
         *self.mode.lock() = Some(greeting.mode);
-        self.remember(address, |peer| peer.trust = if greeting.fragile { 0 } else { TRUST });
+        self.remember(address, |peer| {
+            peer.trust = if greeting.fragile { 0 } else { TRUST };
+            peer.identity = greeting.identity;
+        });
         Ok((session.transport, Greeting { renew_at, ..greeting }))
     }
 
@@ -193,8 +206,15 @@ impl Dial<'_> {
         shunned: Steps,
     ) -> Result<(Session, Greeting), Failure> {
         // A sentinel needs least, so the first dial sends nothing that an ACL had no cause to allow.
-        let expected = self.dialer.mode.lock().unwrap_or(Mode::Sentinel);
-        let greeting = handshake::greet(&mut session, &self.dialer.config, expected, shunned);
+        let mode = self.dialer.mode.lock().unwrap_or(Mode::Sentinel);
+        let cluster = self.dialer.cluster.load_full();
+        let expected = Expected {
+            address: self.address,
+            mode,
+            cluster: cluster.as_deref(),
+            identity: self.peer.identity,
+        };
+        let greeting = handshake::greet(&mut session, &self.dialer.config, &expected, shunned);
         greeting.await.map(|greeting| (session, greeting))
     }
 

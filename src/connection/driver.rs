@@ -213,8 +213,13 @@ impl<'a> Driver<'a> {
             .try_for_each(|frame| queue.deliver(frame, self.written, &mut self.answered));
         self.shared.load.store(queue.load(), Relaxed);
         let has_room_again = was_full && !queue.is_full();
+        let had_overdue_write = queue.overdue_end > 0;
+        if had_overdue_write && !queue.owes_before(queue.overdue_end) {
+            queue.overdue_end = 0;
+            self.shared.overdue.store(false, Relaxed);
+        }
         drop(queue);
-        if has_room_again {
+        if has_room_again || had_overdue_write {
             self.shared.changed.notify_waiters();
         }
         self.share = callers.div_ceil(if callers <= FEW { 4 } else { 3 }).min(MOST_WOKEN);
@@ -233,6 +238,9 @@ impl<'a> Driver<'a> {
 
 impl Drop for Driver<'_> {
     fn drop(&mut self) {
+        if self.shared.queue.lock().load() > 0 {
+            self.socket.reset_on_close();
+        }
         self.answered.drain(..).for_each(Waker::wake);
     }
 }

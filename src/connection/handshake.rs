@@ -10,10 +10,10 @@ use tokio::time::Instant;
 
 use super::session::{Failure, Session, error_in, passes, refusal};
 use crate::{
-    Error, ErrorKind, Result,
+    Address, Error, ErrorKind, Result,
     config::{Config, Protocol},
     resp::{Args, Reader, Token},
-    topology::{self, Identity},
+    topology::{self, ClusterIds, Id, Identity, SlotMap},
 };
 
 /// What a server said of itself while the connection was set up.
@@ -24,7 +24,9 @@ pub(crate) struct Greeting {
     pub(crate) is_replica: Option<bool>,
     pub(crate) identity: Identity,
     /// Differs for every socket.
-    pub(super) nonce: u64,
+    pub(crate) socket: Id,
+    /// The server's number for the connection, which CLIENT KILL takes.
+    pub(super) client_id: Option<i64>,
     pub(crate) dragonfly: bool,
     pub(crate) zone: Option<String>,
     pub(crate) round_trip: Duration,
@@ -59,6 +61,7 @@ bitflags! {
         const CLIENT = 1 << 3;
         const INFO = 1 << 4;
         const READONLY = 1 << 5;
+        const CLUSTER = 1 << 6;
     }
 }
 
@@ -96,16 +99,28 @@ impl Steps {
             }
             // One INFO takes several sections only since Redis 7.
             Self::INFO => vec![Args::of(["INFO", "server"]), Args::of(["INFO", "replication"])],
+            // Unlike CLUSTER MYID, it is in the smallest ACL and vouches for a node that is new to us.
+            Self::CLUSTER => vec![Args::of(["CLUSTER", "SLOTS"])],
             _ => vec![Args::of([self.name()])],
         }
     }
 }
 
-/// Sets the connection up in one round trip if `expected` is the server's mode, else in two.
+/// What earlier connections lead a dial to expect.
+pub(super) struct Expected<'a> {
+    pub(super) address: &'a Address,
+    pub(super) mode: Mode,
+    /// The client's cluster, if it has one whose nodes can be recognised.
+    pub(super) cluster: Option<&'a ClusterIds>,
+    /// What the last server at the address showed.
+    pub(super) identity: Identity,
+}
+
+/// Sets the connection up in one round trip if the server is as `expected`, else in two.
 pub(super) async fn greet(
     session: &mut Session,
     config: &Config,
-    expected: Mode,
+    expected: &Expected<'_>,
     shunned: Steps,
 ) -> Result<Greeting, Failure> {
     let mut greeting = Greeting {
@@ -113,7 +128,8 @@ pub(super) async fn greet(
         mode: Mode::Unknown,
         is_replica: None,
         identity: Identity::UNKNOWN,
-        nonce: fastrand::u64(..),
+        socket: Id(fastrand::u64(1..)),
+        client_id: None,
         dragonfly: false,
         zone: None,
         round_trip: Duration::ZERO,
@@ -123,10 +139,19 @@ pub(super) async fn greet(
         readonly: None,
         refused: shunned,
     };
-    let first = Steps::wanted(config, expected, shunned);
-    greeting.run(session, config, first).await?;
-    let rest = Steps::wanted(config, greeting.mode, shunned) - first;
-    greeting.run(session, config, rest).await?;
+    // A process shows once that it is of our cluster.
+    let member = expected.cluster.filter(|ours| ours.identity.is_met_by(expected.identity));
+    let member = member.and(expected.identity.process());
+    let proof = if expected.cluster.is_some() { Steps::CLUSTER } else { Steps::empty() };
+    let mut first = Steps::wanted(config, expected.mode, shunned);
+    first |= if member.is_none() { proof } else { Steps::empty() };
+    greeting.run(session, config, expected, first).await?;
+    let mut rest = Steps::wanted(config, greeting.mode, shunned) | proof;
+    if member.is_some() && member == greeting.identity.process() {
+        greeting.identity = expected.identity;
+        rest -= proof;
+    }
+    greeting.run(session, config, expected, rest - first).await?;
     greeting.round_trip =
         Some(session.round_trip).filter(|t| *t < Duration::MAX).unwrap_or_default();
     Ok(greeting)
@@ -134,10 +159,10 @@ pub(super) async fn greet(
 
 impl Greeting {
     /// The same for two sockets to one address only if they lead to the same run of the server.
-    pub(crate) fn run_id(&self) -> u64 {
+    pub(crate) fn run_id(&self) -> Id {
         // A Dragonfly replica shows nothing but its primary's id.
         let shared = self.dragonfly && self.is_replica != Some(false);
-        if shared || self.identity == Identity::UNKNOWN { self.nonce } else { self.identity.0 }
+        self.identity.process().filter(|_| !shared).unwrap_or(self.socket)
     }
 
     /// Whether INFO would make the server close or stall the connection.
@@ -153,6 +178,7 @@ impl Greeting {
         &mut self,
         session: &mut Session,
         config: &Config,
+        expected: &Expected<'_>,
         steps: Steps,
     ) -> Result<(), Failure> {
         if steps.is_empty() {
@@ -163,18 +189,25 @@ impl Greeting {
         let mut replies = session.exchange(&commands).await?.into_iter();
         for (step, commands) in plan {
             let replies: Vec<_> = replies.by_ref().take(commands.len()).collect();
-            self.take(step, &replies, config)?;
+            self.take(step, &replies, config, expected)?;
         }
         Ok(())
     }
 
-    fn take(&mut self, step: Steps, replies: &[Bytes], config: &Config) -> Result<()> {
+    fn take(
+        &mut self,
+        step: Steps,
+        replies: &[Bytes],
+        config: &Config,
+        expected: &Expected<'_>,
+    ) -> Result<()> {
         // Only a step's first command counts: servers before Redis 7.2 lack CLIENT SETINFO.
         let Some(error) = replies.first().and_then(error_in) else {
             match step {
                 Steps::HELLO => replies.iter().for_each(|reply| _ = self.read_hello(reply)),
                 Steps::INFO => self.read_info(replies),
                 Steps::READONLY => self.readonly = Some(true),
+                Steps::CLUSTER => self.read_slots(&replies[0], expected),
                 _ => {}
             }
             return Ok(());
@@ -195,7 +228,7 @@ impl Greeting {
                 return Err(error.with_command("SELECT"));
             }
             // Going on would leave the connection without its protocol or its role check for good.
-            Steps::HELLO | Steps::INFO | Steps::READONLY if passes(&error) => {
+            Steps::HELLO | Steps::INFO | Steps::READONLY | Steps::CLUSTER if passes(&error) => {
                 return Err(refusal(error, ErrorKind::Connection, step.name()));
             }
             Steps::CLIENT if config.client_name.is_none() || passes(&error) => {}
@@ -210,6 +243,7 @@ impl Greeting {
             let (field, value) = (reader.bytes()?, reader.frame()?);
             match Reader::new(&value).token()? {
                 Token::Int(3) if field == b"proto" => self.protocol = Protocol::Resp3,
+                Token::Int(id) if field == b"id" => self.client_id = Some(id),
                 Token::Bytes(value) => self.note(field, value),
                 _ => {}
             }
@@ -220,11 +254,23 @@ impl Greeting {
     fn read_info(&mut self, replies: &[Bytes]) {
         let sections = replies.iter().filter_map(|reply| Reader::new(reply).bytes().ok());
         let info = sections.collect::<Vec<_>>().join(&b'\n');
-        self.identity = topology::identity(&info);
+        self.identity = topology::identity(&info).or(self.identity);
         for (field, value) in
             String::from_utf8_lossy(&info).lines().filter_map(|l| l.split_once(':'))
         {
             self.note(field.as_bytes(), value.as_bytes());
+        }
+    }
+
+    fn read_slots(&mut self, reply: &Bytes, expected: &Expected<'_>) {
+        let map = SlotMap::parse(reply, &Bytes::new(), expected.address, |address| address);
+        if let Some((ours, map)) = expected.cluster.zip(map.ok()) {
+            // A proxy has no run id. While it also lists no node, it is no other cluster's either.
+            let has_no_ids = map.ids.is_empty()
+                && self.identity == Identity::UNKNOWN
+                && !self.refused.contains(Steps::INFO);
+            let shown = if has_no_ids { ours.identity } else { ours.identify(&map.ids) };
+            self.identity = self.identity.or(shown);
         }
     }
 

@@ -4,6 +4,7 @@
 //! Replies are matched to callers by position, and a position is kept until its reply has been
 //! read or the socket is closed, so a reply reaches only its own caller.
 
+mod abandoned;
 mod dialer;
 mod driver;
 mod handshake;
@@ -35,9 +36,10 @@ use tokio::{
 
 use self::queue::{Order, Queue, State};
 pub(crate) use self::{
+    abandoned::Abandoned,
     dialer::Dialer,
     handshake::{Greeting, Mode},
-    queue::{Answer, Batch, Break, Refused, Terms},
+    queue::{Answer, Batch, Break, Refused, Terms, stranger},
     ticket::Ticket,
 };
 use crate::{Address, Error, NodeStats, resp, topology::Identity};
@@ -88,6 +90,7 @@ pub(crate) enum Kind {
 #[derive(Clone)]
 pub(crate) struct Origin {
     pub(crate) dialer: Arc<Dialer>,
+    pub(crate) abandoned: Arc<Abandoned>,
     /// Tasks run where the client was made, whichever runtime first uses a connection.
     pub(crate) runtime: Handle,
 }
@@ -105,6 +108,8 @@ struct Shared {
     /// Copies of the queue's figures, so that routing takes no lock.
     load: AtomicUsize,
     responsive: AtomicBool,
+    /// A write whose caller has left may be unanswered.
+    overdue: AtomicBool,
     /// Tells callers that what the queue refused may now be taken, or never will.
     changed: Notify,
     /// Tells the supervisor, between sockets, that it has orders or a caller is waiting.
@@ -125,9 +130,10 @@ impl Connection {
             kind,
             origin: origin.clone(),
             listener,
-            queue: Mutex::new(Queue::new(cap)),
+            queue: Mutex::new(Queue::new(cap, origin.abandoned.clone())),
             load: AtomicUsize::new(0),
             responsive: AtomicBool::new(true),
+            overdue: AtomicBool::new(false),
             changed: Notify::new(),
             wanted: Notify::new(),
         }))
@@ -145,7 +151,7 @@ impl Connection {
         let mut queue = self.0.queue.lock();
         if let Err(refused) = queue.admits(terms.identity) {
             drop(queue);
-            self.want();
+            self.react_to(&refused, terms.identity);
             return Err(refused);
         }
         let slot = queue.append(terms, waker, fill);
@@ -161,7 +167,46 @@ impl Connection {
     /// What `submit` would say now, for a caller whose batch is costly to prepare.
     pub(crate) fn admits(&self, identity: Identity) -> Result<(), Refused> {
         let admitted = self.0.queue.lock().admits(identity);
-        admitted.inspect_err(|_| self.want())
+        admitted.inspect_err(|refused| self.react_to(refused, identity))
+    }
+
+    /// A socket to a stranger is closed, and the connection counts as down until the next dial.
+    #[cold]
+    fn react_to(&self, refused: &Refused, identity: Identity) {
+        if !matches!(refused, Refused::Stranger) {
+            return self.want();
+        }
+        self.0.order(Order::Recycle, |queue| {
+            let still_is = matches!(queue.admits(identity), Err(Refused::Stranger));
+            queue.rejected |= still_is;
+            still_is
+        });
+    }
+
+    /// Whether a write may be unanswered although its caller has moved on.
+    #[inline]
+    pub(crate) fn has_overdue_write(&self) -> bool {
+        self.0.overdue.load(Relaxed)
+    }
+
+    /// Completes once the writes that are overdue now have been answered, or their socket given up.
+    pub(crate) async fn overdue_writes_end(&self) {
+        let socket_of = |queue: &Queue| match &queue.state {
+            State::Open(greeting) => Some(greeting.socket),
+            _ => None,
+        };
+        let mut awaited = None;
+        loop {
+            let changed = self.changed();
+            {
+                let queue = self.0.queue.lock();
+                let (socket, end) = *awaited.get_or_insert((socket_of(&queue), queue.overdue_end));
+                if socket != socket_of(&queue) || !queue.owes_before(end) {
+                    return;
+                }
+            }
+            changed.await;
+        }
     }
 
     /// Completes at the next change of state. Take it before the `submit` that may be refused.
@@ -289,9 +334,9 @@ impl Drop for Connection {
 }
 
 impl Shared {
-    fn order(&self, order: Order, applies: impl FnOnce(&Queue) -> bool) {
+    fn order(&self, order: Order, applies: impl FnOnce(&mut Queue) -> bool) {
         let mut queue = self.queue.lock();
-        if !applies(&queue) {
+        if !applies(&mut queue) {
             return;
         }
         if matches!(queue.state, State::Unused) {
@@ -299,6 +344,7 @@ impl Shared {
         }
         queue.severed |= order == Order::Sever;
         queue.order = queue.order.max(Some(order));
+        queue.give_up_if_closing();
         let driver = queue.driver.take();
         drop(queue);
         driver.into_iter().for_each(Waker::wake);
@@ -313,6 +359,7 @@ impl Shared {
         let down = matches!(queue.state, State::Down(_) | State::Ended(_));
         self.responsive.store(!down && !queue.stalled, Relaxed);
         self.load.store(queue.load(), Relaxed);
+        self.overdue.store(queue.overdue_end > 0, Relaxed);
         drop(queue);
         callers.into_iter().for_each(Waker::wake);
         self.changed.notify_waiters();

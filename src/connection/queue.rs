@@ -3,13 +3,16 @@
 //! `pending` mirrors the order on the wire. A caller that leaves gives up its slot, never its
 //! place in that order.
 
-use std::{collections::VecDeque, mem, task::Waker, time::Instant};
+use std::{collections::VecDeque, mem, sync::Arc, task::Waker, time::Instant};
 
 use bytes::{Buf, Bytes};
 use slab::Slab;
 use smallvec::SmallVec;
 
-use super::Greeting;
+use super::{
+    Greeting,
+    abandoned::{Abandoned, RemoteSocket},
+};
 use crate::{
     Error, ErrorKind,
     resp::{Args, Output},
@@ -31,7 +34,16 @@ pub(crate) struct Terms {
     pub(crate) identity: Identity,
     /// Whether only a cluster's primary may answer. `None` leaves the socket as it is.
     pub(crate) primary_only: Option<bool>,
+    /// Nothing may be sent ahead of it, since it is a login, a MULTI is open, or each reply counts.
+    pub(crate) alone: bool,
     pub(crate) patience: Patience,
+}
+
+impl Terms {
+    /// For a batch of keyway's own, which waits for as long as the socket lasts.
+    pub(crate) fn internal(deadline: Instant, identity: Identity) -> Self {
+        Self { deadline, identity, primary_only: None, alone: false, patience: Patience::Socket }
+    }
 }
 
 /// Why a batch was not queued.
@@ -40,7 +52,7 @@ pub(crate) enum Refused {
     Dialling,
     Full,
     Stalled,
-    /// The socket leads to another server than the caller means.
+    /// The socket leads to another server than the caller means, and is being closed.
     Stranger,
     /// There is no socket, and the connection is trying to get one.
     Down(Error),
@@ -96,6 +108,8 @@ pub(super) struct Queue {
     pub(super) order: Option<Order>,
     /// The socket is to close at once, even if a later order outranks the one that said so.
     pub(super) severed: bool,
+    /// The socket is to close because it leads to a stranger.
+    pub(super) rejected: bool,
     pub(super) stalled: bool,
     /// The connection is logging in again, which it must do alone.
     pub(super) held: bool,
@@ -112,6 +126,14 @@ pub(super) struct Queue {
     pub(super) flushed: u64,
     /// Bytes ever queued for this socket.
     appended: u64,
+    /// Where the last write ends among those bytes, and the last whose caller may have left.
+    writes_end: u64,
+    pub(super) overdue_end: u64,
+    abandoned: Arc<Abandoned>,
+    /// The newest of its entries that this socket has dealt with.
+    abandoned_seen: u64,
+    /// Where each unanswered CLIENT KILL starts, and what it kills.
+    kills: VecDeque<(u64, RemoteSocket)>,
     pending: VecDeque<Pending>,
     slots: Slab<Slot>,
     /// The charge for everything in `pending`, and its cap.
@@ -147,13 +169,20 @@ enum Stage {
 pub(crate) struct Batch<'a> {
     output: &'a mut Output,
     commands: usize,
+    writes: bool,
     state: &'a State,
 }
 
 impl Batch<'_> {
-    /// See [`Greeting::run_id`].
-    pub(crate) fn run_id(&self) -> u64 {
-        if let State::Open(greeting) = self.state { greeting.run_id() } else { 0 }
+    /// The greeting of the socket that it goes out on.
+    pub(crate) fn greeting(&self) -> Option<&Greeting> {
+        if let State::Open(greeting) = self.state { Some(greeting) } else { None }
+    }
+
+    /// Says that it has an effect, and so must not run after the socket has been given up.
+    #[inline]
+    pub(crate) fn mark_as_write(&mut self) {
+        self.writes = true;
     }
 
     #[inline]
@@ -167,13 +196,20 @@ pub(super) fn closed() -> Error {
     Error::new(ErrorKind::Connection, "the client closed the connection")
 }
 
+pub(crate) fn stranger() -> Error {
+    let message = "the server at this address has not been shown to be of this deployment; \
+                   it has restarted, or another has taken the address";
+    Error::new(ErrorKind::Connection, message)
+}
+
 // The callers' side.
 impl Queue {
-    pub(super) fn new(cap: usize) -> Self {
+    pub(super) fn new(cap: usize, abandoned: Arc<Abandoned>) -> Self {
         Self {
             state: State::Unused,
             order: None,
             severed: false,
+            rejected: false,
             stalled: false,
             held: false,
             parked: false,
@@ -184,6 +220,11 @@ impl Queue {
             unflushed: 0,
             flushed: 0,
             appended: 0,
+            writes_end: 0,
+            overdue_end: 0,
+            abandoned,
+            abandoned_seen: 0,
+            kills: VecDeque::new(),
             pending: VecDeque::new(),
             slots: Slab::new(),
             charged: 0,
@@ -196,10 +237,10 @@ impl Queue {
     pub(super) fn admits(&self, identity: Identity) -> Result<(), Refused> {
         match &self.state {
             State::Open(_) if self.stalled => Err(Refused::Stalled),
-            State::Open(_) if self.order.is_some() || self.held => Err(Refused::Dialling),
-            State::Open(greeting) if !greeting.identity.agrees_with(identity) => {
+            State::Open(greeting) if !identity.is_met_by(greeting.identity) => {
                 Err(Refused::Stranger)
             }
+            State::Open(_) if self.order.is_some() || self.held => Err(Refused::Dialling),
             State::Open(_) if self.is_full() => Err(Refused::Full),
             State::Open(_) => Ok(()),
             State::Unused | State::Dialling => Err(Refused::Dialling),
@@ -226,6 +267,9 @@ impl Queue {
         waker: Option<&Waker>,
         fill: impl FnOnce(&mut Batch<'_>),
     ) -> usize {
+        if self.abandoned.newest() != self.abandoned_seen && !terms.alone {
+            self.kill_abandoned(terms);
+        }
         // In READONLY mode a primary that has become a replica, perhaps an empty one, would go on
         // answering reads instead of redirecting them.
         if let State::Open(Greeting { readonly: Some(readonly), .. }) = &mut self.state
@@ -247,6 +291,15 @@ impl Queue {
         slot
     }
 
+    #[cold]
+    fn kill_abandoned(&mut self, terms: Terms) {
+        let State::Open(greeting) = &self.state else { return };
+        for socket in self.abandoned.since(&mut self.abandoned_seen, greeting.run_id()) {
+            self.kills.push_back((self.appended, socket));
+            self.append_for(None, terms, |batch| batch.push(&socket.kill_command()));
+        }
+    }
+
     #[inline]
     pub(super) fn append_for(
         &mut self,
@@ -255,9 +308,10 @@ impl Queue {
         fill: impl FnOnce(&mut Batch<'_>),
     ) {
         let before = self.output.remaining();
-        let mut batch = Batch { output: &mut self.output, commands: 0, state: &self.state };
+        let mut batch =
+            Batch { output: &mut self.output, commands: 0, writes: false, state: &self.state };
         fill(&mut batch);
-        let replies = batch.commands;
+        let Batch { commands: replies, writes, .. } = batch;
         let size = self.output.remaining() - before;
         let Terms { deadline, patience, .. } = terms;
         self.pending.push_back(Pending {
@@ -271,6 +325,43 @@ impl Queue {
         self.unflushed += replies;
         self.appended += size as u64;
         self.charged += size + OVERHEAD;
+        if writes {
+            self.writes_end = self.appended;
+        }
+    }
+
+    /// Whether the server has yet to answer something before `end` in the socket's stream.
+    #[inline]
+    pub(super) fn owes_before(&self, end: u64) -> bool {
+        self.pending.front().is_some_and(|oldest| oldest.start < end)
+    }
+
+    /// Notes that a caller has left without its answer. Says whether a write is unanswered.
+    pub(super) fn note_departure(&mut self) -> bool {
+        let owes_write = self.owes_before(self.writes_end);
+        if owes_write {
+            self.overdue_end = self.writes_end;
+        }
+        self.give_up_if_closing();
+        owes_write
+    }
+
+    /// A caller's next command may be queued elsewhere before the driver has closed the socket.
+    pub(super) fn give_up_if_closing(&mut self) {
+        if self.order.is_some() && (self.severed || self.awaited().next().is_none()) {
+            self.give_up();
+        }
+    }
+
+    /// Has the server told to close the socket, if a write on it could still run.
+    fn give_up(&mut self) {
+        if self.owes_before(self.writes_end)
+            && let State::Open(greeting) = &mut self.state
+            && let Some(client_id) = greeting.client_id.take()
+            && greeting.run_id() != greeting.socket
+        {
+            self.abandoned.add(RemoteSocket { process: greeting.run_id(), client_id });
+        }
     }
 
     #[inline]
@@ -335,6 +426,9 @@ impl Queue {
                 slot.answer.frames.reserve_exact(oldest.replies + 1);
             }
             slot.answer.frames.push(frame);
+        } else if let Some(&(_, socket)) = self.kills.front().filter(|it| it.0 == oldest.start) {
+            self.kills.pop_front();
+            self.abandoned.settle(socket, &frame);
         }
         if oldest.replies == 0 {
             self.charged -= oldest.size + OVERHEAD;
@@ -371,6 +465,7 @@ impl Queue {
 
     /// Answers everybody after the socket took `written` bytes and went.
     pub(super) fn reset(&mut self, cause: &Error, written: u64, callers: &mut Vec<Waker>) {
+        self.give_up();
         let garbled = self
             .pending
             .front()
@@ -386,6 +481,8 @@ impl Queue {
         self.pending = VecDeque::new();
         self.output = Output::default();
         (self.unflushed, self.appended, self.charged) = (0, 0, 0);
+        (self.writes_end, self.overdue_end, self.abandoned_seen) = (0, 0, 0);
+        self.kills.clear();
         (self.stalled, self.held) = (false, false);
         self.driver = None;
     }

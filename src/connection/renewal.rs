@@ -13,12 +13,7 @@ use super::{
     queue::Order,
     session::{auth_commands, error_in, passes},
 };
-use crate::{
-    Error, ErrorKind, Result,
-    resp::Args,
-    routing::{Patience, backoff},
-    topology::Identity,
-};
+use crate::{Error, ErrorKind, Result, resp::Args, routing::backoff, topology::Identity};
 
 /// The longest pause between attempts while the provider fails or its token is refused.
 const PAUSE: Duration = Duration::from_secs(5);
@@ -71,12 +66,7 @@ async fn renew(shared: &Arc<Shared>, greeting: &Greeting) -> Result<Option<Insta
 /// Sends `command` past the hold. `None` if the server stalls.
 async fn ask(shared: &Arc<Shared>, command: &Args) -> Option<Bytes> {
     let deadline = std::time::Instant::now() + shared.origin.dialer.config().timeout;
-    let terms = Terms {
-        deadline,
-        identity: Identity::UNKNOWN,
-        primary_only: None,
-        patience: Patience::Socket,
-    };
+    let terms = Terms { alone: true, ..Terms::internal(deadline, Identity::UNKNOWN) };
     let mut slot = None;
     shared.update(|queue, wakers| {
         if !queue.stalled && queue.order.is_none() {

@@ -15,8 +15,8 @@ use crate::{
     resp::{self, Args, Output, Scanner},
 };
 
-/// Ample for HELLO and INFO, however tight the user's own limits are.
-const LIMITS: Limits = Limits { string: 1 << 20, reply: 4 << 20, depth: 16 };
+/// Ample for HELLO, INFO and a slot map of 16,384 ranges, however tight the user's own limits are.
+const LIMITS: Limits = Limits { string: 1 << 20, reply: 32 << 20, depth: 16 };
 
 pub(super) struct Session {
     pub(super) transport: Transport,

@@ -112,7 +112,9 @@ async fn serve(shared: &Arc<Shared>, socket: Transport, greeting: Greeting) {
         queue.reset(&cause.clone().unwrap_or_else(queue::closed), written, callers);
         queue.severed = false;
         queue.order = queue.order.filter(|order| *order == Order::Retire);
-        queue.state = cause.clone().map_or(State::Dialling, State::Down);
+        let rejected = std::mem::take(&mut queue.rejected);
+        let rejection = rejected.then(|| queue::stranger().with_node(&shared.address));
+        queue.state = cause.clone().or(rejection).map_or(State::Dialling, State::Down);
     });
     if let Some(cause) = &cause {
         tracing::warn!(node = %shared.address, %cause, "lost a connection");

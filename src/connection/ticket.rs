@@ -2,7 +2,7 @@
 
 use std::{
     pin::Pin,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll},
 };
 
@@ -53,6 +53,7 @@ impl Shared {
     fn abandon(&self, slot: usize) {
         let mut queue = self.queue.lock();
         queue.abandon(slot);
+        self.overdue.fetch_or(queue.note_departure(), Relaxed);
         // A connection that is draining may have been waiting for this caller alone.
         let driver = if queue.order.is_some() { queue.driver.take() } else { None };
         drop(queue);

@@ -44,6 +44,19 @@ impl Transport {
         }
     }
 
+    /// After an ordinary close the kernel goes on delivering what was written, for minutes.
+    pub(super) fn reset_on_close(&self) {
+        let socket = match self {
+            Self::Tcp(socket) => socket,
+            #[cfg(unix)]
+            Self::Unix(_) => return,
+            #[cfg(feature = "tls")]
+            Self::Tls(stream) => stream.get_ref().0,
+        };
+        // It fails only on a socket that is closed already.
+        drop(SockRef::from(socket).set_linger(Some(Duration::ZERO)));
+    }
+
     /// Opens a stream without TLS.
     pub(super) async fn plain(address: &Address, keepalive: bool) -> Result<Self> {
         #[cfg(unix)]

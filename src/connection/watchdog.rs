@@ -3,6 +3,7 @@
 
 use std::{
     pin::Pin,
+    sync::atomic::Ordering::Relaxed,
     task::{Context, Poll, Waker},
     time::{Duration, Instant},
 };
@@ -105,6 +106,9 @@ impl Watchdog {
             queue.release(&mut callers, |pending| {
                 (pending.deadline <= now).then_some(Break::Expired)
             });
+            if !callers.is_empty() {
+                shared.overdue.fetch_or(queue.note_departure(), Relaxed);
+            }
         }
         let (mut stalls, mut verdict) = (false, Ok(true));
         if shared.kind == Kind::Exclusive {
@@ -136,12 +140,7 @@ impl Watchdog {
             queue.shrink();
             self.progress = now;
             if let Some(ping) = &self.ping {
-                let terms = Terms {
-                    deadline: now,
-                    identity: Identity::UNKNOWN,
-                    primary_only: None,
-                    patience: Patience::Socket,
-                };
+                let terms = Terms::internal(now, Identity::UNKNOWN);
                 queue.append_for(None, terms, |batch| batch.push(ping));
             }
         }

@@ -15,10 +15,10 @@ use super::{
     survey::Survey,
 };
 use crate::{
-    Address, Error, ErrorKind, Result,
+    Address, Error, ErrorKind, Result, connection,
     node::{Fleet, Node},
     resp, slot,
-    topology::{Decision, Layout, Review, Seat, SlotMap},
+    topology::{ClusterState, Decision, Layout, Review, Seat, SlotMap},
 };
 
 /// The most nodes that one scan asks, and the most maps that it compares.
@@ -37,13 +37,13 @@ const BLIND: &str = "CLUSTER SLOTS is refused, so slots are learned from redirec
 
 pub(super) struct ClusterFinder {
     fleet: Arc<Fleet>,
-    map: SlotMap,
+    state: ClusterState,
     /// The node that gave the last map, and how long it took.
     informant: Address,
     round_trip: Duration,
     calls: Calls<Result<Offer>>,
-    /// Since when no node has confirmed the map or offered a better one.
-    doubted: Option<Instant>,
+    /// Questions that no scan waits for, which only show whose an address is.
+    checks: Calls<Result<Offer>>,
     /// Where the choice among seeds and among other nodes starts, and when that last moved.
     rotation: (usize, Instant),
     wanted_scans: u32,
@@ -56,15 +56,24 @@ enum Offer {
     Refused,
 }
 
+impl Offer {
+    fn map(&self) -> Option<&SlotMap> {
+        match self {
+            Self::Map(map, _) => Some(map),
+            Self::Refused => None,
+        }
+    }
+}
+
 impl ClusterFinder {
     pub(super) fn new(fleet: &Arc<Fleet>, seed: Address, round_trip: Duration) -> Self {
         Self {
             fleet: fleet.clone(),
-            map: SlotMap::default(),
+            state: ClusterState::new(&fleet.config().seeds),
             informant: seed,
             round_trip,
             calls: Calls::new(),
-            doubted: None,
+            checks: Calls::new(),
             rotation: (fastrand::usize(..1 << 16), Instant::now()),
             wanted_scans: 0,
             blind: false,
@@ -73,41 +82,73 @@ impl ClusterFinder {
 
     pub(super) async fn scan(&mut self, survey: &mut Survey, wanted: bool) -> Result<Decision> {
         self.wanted_scans = self.wanted_scans.wrapping_add(wanted.into());
-        let owners_before: HashSet<_> = self.map.owners().map(|(owner, _)| owner.clone()).collect();
-        let problem = match self.fetch(survey, wanted).await {
-            Err(error) if self.map.shards.is_empty() => return Err(error),
+        let owners_before: HashSet<_> =
+            self.state.map.owners().map(|(owner, _)| owner.clone()).collect();
+        while let Some((from, answer)) = self.checks.next_by(Instant::now()).await {
+            if self.state.note(&from, answer.as_ref().ok().and_then(Offer::map), Instant::now()) {
+                self.informant = from;
+            }
+        }
+        let mut fetched = self.fetch(survey, wanted).await;
+        if self.state.map.shards.is_empty() && !owners_before.is_empty() {
+            // The client has moved to another cluster.
+            fetched = self.fetch(survey, false).await;
+        }
+        let map = &self.state.map;
+        let problem = match fetched {
+            Err(error) if map.shards.is_empty() => return Err(error),
             Err(error) => Some(format!("the slot map may be out of date: {error}")),
             Ok(()) if self.blind => Some(BLIND.into()),
-            Ok(()) => match usize::from(slot::COUNT) - self.map.covered() {
+            Ok(()) => match usize::from(slot::COUNT) - map.covered() {
                 0 => self
-                    .doubted
-                    .map(|_| "the cluster is down, or its nodes disagree about the slots".into()),
+                    .state
+                    .is_doubted()
+                    .then(|| "the cluster is down, or its nodes disagree about the slots".into()),
                 missing => Some(format!("{missing} slots are assigned to no node")),
             },
         };
-        let layout = Layout { clustered: true, shards: self.map.shards.clone(), problem };
+        let ids = self.state.ids();
+        let layout =
+            Layout { clustered: true, identity: ids.identity, shards: map.shards.clone(), problem };
+        self.fleet.origin().dialer.expect_cluster(ids);
+        self.check_addresses(owners_before.is_empty());
         let config = self.fleet.config();
         survey.retain(layout.addresses().chain(&config.seeds).chain([&self.informant]));
         // A new primary is published without waiting for the probes. The next scan makes them.
         let hurried = !owners_before.is_empty()
-            && self.map.owners().any(|(owner, _)| !owners_before.contains(owner));
+            && self.state.map.owners().any(|(owner, _)| !owners_before.contains(owner));
         if self.fleet.reads_replicas() && !hurried {
             survey.ask(&layout.addresses().cloned().collect::<Vec<_>>()).await;
         }
         let view = self.fleet.view();
         let mut primaries = view.shards().iter().filter_map(|shard| shard.primary.as_ref());
         let settled =
-            !hurried && self.doubted.is_none() && primaries.all(|it| it.node.is_responsive());
+            !hurried && !self.state.is_doubted() && primaries.all(|it| it.node.is_responsive());
         Ok(Decision { layout, settled })
     }
 
-    /// Brings `map` up to date. Fails when no node gave one.
+    /// Asks, on the `first` scan, which cluster the seeds outside the map lead to, and on every
+    /// scan whether a cluster that was left has returned.
+    fn check_addresses(&mut self, first: bool) {
+        let former = fastrand::choice(self.state.former_nodes());
+        let is_in_doubt = |seed: &&Address| {
+            former.is_some()
+                || (first
+                    && **seed != self.informant
+                    && !self.state.map.addresses().any(|member| member == *seed))
+        };
+        for address in self.fleet.config().seeds.iter().filter(is_in_doubt).chain(former) {
+            self.checks.start(address, ask(self.fleet.clone(), self.fleet.node(address)));
+        }
+    }
+
+    /// Brings the map up to date. Fails when none of our nodes gave one.
     async fn fetch(&mut self, survey: &mut Survey, wanted: bool) -> Result<()> {
         let second_opinion = wanted && self.wanted_scans.is_multiple_of(SECOND_OPINION_EVERY);
         let mut queue = VecDeque::from_iter((!second_opinion).then(|| self.informant.clone()));
-        let (mut asked, mut offers, mut failures) = (HashSet::default(), Vec::new(), Vec::new());
+        let (mut asked, mut failures) = (HashSet::default(), Vec::new());
         let mut widened = false;
-        while offers.len() < MAX_OPINIONS {
+        while self.state.opinions() < MAX_OPINIONS {
             if queue.is_empty() && !std::mem::replace(&mut widened, true) {
                 queue = self.alternatives();
             }
@@ -126,8 +167,8 @@ impl ClusterFinder {
                     };
                     answer
                 }
-                None if self.map.shards.is_empty()
-                    && offers.is_empty()
+                None if self.state.map.shards.is_empty()
+                    && self.state.opinions() == 0
                     && !self.calls.is_idle() =>
                 {
                     self.calls.next().await
@@ -139,51 +180,51 @@ impl ClusterFinder {
             };
             match answer {
                 (from, Ok(Offer::Map(offer, round_trip))) => {
-                    match self.map.review(&offer, &from) {
+                    match self.state.offer(&from, offer, Instant::now()) {
                         Review::Adopt => {
                             // An answer that an earlier scan gave up on says nothing of the link.
                             self.round_trip = round_trip.min(self.round_trip * 2 + HEDGE / 4);
-                            self.adopt(from, offer);
+                            (self.informant, self.blind) = (from, false);
                             return Ok(());
                         }
                         Review::Confirm(gainer) => queue.push_front(gainer),
                         Review::Doubt => {}
+                        Review::Stranger => failures.push(connection::stranger().with_node(&from)),
                     }
-                    offers.push((from, offer));
                 }
-                (from, Ok(Offer::Refused)) if self.blind || self.map.shards.is_empty() => {
+                (from, Ok(Offer::Refused)) if self.blind || self.is_new() => {
                     self.learn_from_redirects(from);
                     return Ok(());
                 }
-                (_, Ok(Offer::Refused)) => {}
-                (_, Err(error)) => failures.push(error),
+                (from, answer) => {
+                    self.state.note(&from, None, Instant::now());
+                    failures.extend(answer.err());
+                }
             }
         }
-        let doubted = self.doubt(survey);
-        let (from, best) = offers
-            .into_iter()
-            .max_by_key(|(_, offer)| offer.merit())
-            .ok_or_else(|| unreachable("node", failures))?;
-        if self.map.yields_to(&best, doubted) {
-            self.adopt(from, best);
+        self.rotate(survey);
+        let answered = self.state.opinions() > 0;
+        match self.state.conclude(Instant::now()) {
+            Some(informant) => (self.informant, self.blind) = (informant, false),
+            None if answered => {}
+            None => return Err(unreachable("node", failures)),
         }
         Ok(())
     }
 
-    fn adopt(&mut self, from: Address, offer: SlotMap) {
-        self.map.adopt(offer);
-        (self.informant, self.doubted, self.blind) = (from, None, false);
+    /// Whether there has never been a map.
+    fn is_new(&self) -> bool {
+        self.fleet.view().shards().is_empty()
     }
 
-    /// Notes a scan that settled nothing, and returns for how long that has been so.
-    fn doubt(&mut self, survey: &mut Survey) -> Duration {
+    /// Moves on to other seeds and nodes, after a scan that settled nothing.
+    fn rotate(&mut self, survey: &mut Survey) {
         let now = Instant::now();
         if now - self.rotation.1 >= ROTATE_EVERY {
             // Their names may lead to other servers by now.
             self.some_seeds().for_each(|seed| survey.node(seed).redial_control());
             self.rotation = (self.rotation.0 + 1, now);
         }
-        now - *self.doubted.get_or_insert(now)
     }
 
     fn some_seeds(&self) -> impl Iterator<Item = &Address> {
@@ -217,8 +258,9 @@ impl ClusterFinder {
                 view.primary(slot).map(|primary| &primary.node).filter(|node| node.is_responsive());
             (slot..=slot, vec![Some(Seat::new(node.map_or(&from, |node| node.address()).clone()))])
         };
-        self.map = SlotMap::of_ranges((0..slot::COUNT).map(owner).collect()).unwrap_or_default();
-        (self.informant, self.doubted) = (from, None);
+        let map = SlotMap::of_ranges((0..slot::COUNT).map(owner).collect());
+        self.state.assume(map.unwrap_or_default());
+        self.informant = from;
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{
     convert::decode,
     node::Node,
     resp::{self, Reader},
-    topology::{Info, Position, Report},
+    topology::{Id, Info, Position, Report},
 };
 
 const SERVER: &[&str] = &["INFO", "server"];
@@ -28,6 +28,8 @@ pub(super) struct Manner {
     is_replica: Option<bool>,
     refused_info: Option<Instant>,
     refused_offsets: Option<Instant>,
+    /// The socket that gave the last answer.
+    socket: Option<Id>,
     /// How many commands the last probe sent.
     pub(super) commands: usize,
 }
@@ -46,7 +48,7 @@ pub(super) async fn probe(
     epoch: u64,
     manner: &mut Manner,
 ) -> Result<Report> {
-    manner.commands = 0;
+    (manner.commands, manner.socket) = (0, None);
     let greeting = node.greeting().await.map_err(classify)?;
     let sent = Instant::now();
     let mut found = None;
@@ -67,7 +69,8 @@ pub(super) async fn probe(
         && !info.is_replica
         && greeting.is_replica == Some(true)
         && node.greeting().await.map_err(classify)?.is_replica == Some(true);
-    Ok(Report { info, position, epoch, sent, received, greeted_as_replica })
+    let socket = manner.socket.unwrap_or(greeting.socket);
+    Ok(Report { info, position, epoch, sent, received, greeted_as_replica, socket })
 }
 
 /// Where to dial an address that the server at `from` announced.
@@ -111,7 +114,9 @@ async fn ask(
     manner: &mut Manner,
 ) -> Result<Vec<Bytes>> {
     manner.commands += commands.len();
-    let replies = node.probe(commands, config.connect_timeout).await.map_err(classify)?;
+    let (replies, socket) =
+        node.probe_socket(commands, config.connect_timeout).await.map_err(classify)?;
+    manner.socket = Some(socket);
     let passing = |text: &&[u8]| {
         let codes =
             ["BUSY", "LOADING", "MASTERDOWN", "NOAUTH", "ERR Can not execute during LOADING"];

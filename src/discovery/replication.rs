@@ -34,7 +34,7 @@ impl GroupFinder {
         let sentinels =
             config.sentinel.as_ref().map(|it| Sentinels::new(&config, &it.service)).transpose()?;
         let seeds = if sentinels.is_some() { Vec::new() } else { config.seeds.clone() };
-        let group = Group::new(&seeds, &config.replicas, now);
+        let group = Group::new(&config.seeds, sentinels.is_some(), &config.replicas, now);
         Ok(Self {
             config,
             group,
@@ -47,7 +47,7 @@ impl GroupFinder {
 
     pub(super) async fn scan(&mut self, survey: &mut Survey) -> Result<Decision> {
         if let Some(sentinels) = &mut self.sentinels {
-            self.group.obey(&sentinels.primary().await?, Instant::now());
+            sentinels.poll(&mut self.group).await?;
         }
         let mut wave: Vec<_> = self.group.addresses().cloned().collect();
         while !wave.is_empty() {
@@ -72,7 +72,7 @@ impl GroupFinder {
 
     pub(super) async fn stirred(&mut self) {
         match &mut self.sentinels {
-            Some(sentinels) => sentinels.stirred().await,
+            Some(sentinels) => sentinels.stirred(&mut self.group).await,
             None => pending().await,
         }
     }

@@ -1,7 +1,5 @@
 //! Asks the sentinels who the primary is, and listens for their failovers.
-//!
-//! Sentinels learn of a failover one by one, so the answer with the highest configuration epoch
-//! counts, and among equals the one that changed last. An event only prompts the question.
+//! An event only prompts the question.
 
 use std::{
     collections::BTreeMap,
@@ -27,7 +25,7 @@ use crate::{
     connection::Dialer,
     convert::decode,
     node::{Fleet, Node},
-    topology::endpoint,
+    topology::{FORGET_AFTER, Group, Id, SentinelReport, endpoint},
 };
 
 /// `+promoted-slave` is when the leader starts to name the new primary. Its `+switch-master` comes
@@ -38,14 +36,8 @@ const SUBSCRIBE: &[u8] =
 /// How long a scan waits for the sentinels. A later answer that matters prompts another scan.
 const QUORUM_WAIT: Duration = Duration::from_millis(10);
 
-/// How long an answer outranks those with a lower epoch, which sentinels that were reset give.
-const ANSWER_LASTS: Duration = Duration::from_secs(10);
-
 /// How often the sentinels are asked about each other.
 const PEERS_EVERY: Duration = Duration::from_secs(10);
-
-/// A sentinel that was not given, and has not answered for this long, is forgotten.
-const FORGET_AFTER: Duration = Duration::from_secs(600);
 
 const MAX_SENTINELS: usize = 32;
 
@@ -57,7 +49,6 @@ pub(super) struct Sentinels {
     known: BTreeMap<Address, Sentinel>,
     calls: Calls<Result<Answer>>,
     bell: Arc<Notify>,
-    chosen: Option<Address>,
     peers_after: Instant,
 }
 
@@ -65,20 +56,12 @@ struct Sentinel {
     node: Arc<Node>,
     /// The subscription, which is opened once the sentinel has answered.
     events: Option<Subscription>,
+    /// When it last answered as one of ours.
     answered: Instant,
-    opinion: Option<Opinion>,
-}
-
-struct Opinion {
-    epoch: u64,
-    /// When the sentinel was seen to change its mind.
-    changed: Option<Instant>,
-    primary: Address,
 }
 
 struct Answer {
-    epoch: u64,
-    primary: Address,
+    report: SentinelReport,
     peers: Vec<Address>,
 }
 
@@ -100,15 +83,14 @@ impl Sentinels {
             known: BTreeMap::new(),
             calls: Calls::new(),
             bell: Arc::default(),
-            chosen: None,
             peers_after: Instant::now(),
         };
         config.seeds.iter().for_each(|seed| sentinels.add(seed));
         Ok(sentinels)
     }
 
-    /// Polls the sentinels. When none answers, the last answer stands.
-    pub(super) async fn primary(&mut self) -> Result<Address> {
+    /// Tells `group` what the sentinels say. Fails only while none has ever named a primary.
+    pub(super) async fn poll(&mut self, group: &mut Group) -> Result<()> {
         let now = Instant::now();
         let with_peers = now >= self.peers_after;
         if with_peers {
@@ -122,7 +104,7 @@ impl Sentinels {
             asked.extend(self.calls.start(address, question).then(|| address.clone()));
         }
         let mut failures = Vec::new();
-        let mut deadline = self.chosen.is_some().then(|| now + QUORUM_WAIT);
+        let mut deadline = group.named().is_some().then(|| now + QUORUM_WAIT);
         while !self.calls.is_idle() && (deadline.is_none() || !asked.is_empty()) {
             let (address, answer) = match deadline {
                 Some(deadline) => match self.calls.next_by(deadline).await {
@@ -132,69 +114,55 @@ impl Sentinels {
                 None => self.calls.next().await,
             };
             asked.retain(|other| *other != address);
-            match answer {
-                Ok(answer) => {
-                    self.record(&address, answer);
-                    deadline = deadline.or(Some(Instant::now() + HEDGE));
-                }
-                Err(error) => {
-                    self.known.entry(address).and_modify(|sentinel| sentinel.events = None);
-                    failures.push(error);
-                }
+            match self.record(group, &address, answer) {
+                Ok(()) => deadline = deadline.or(Some(Instant::now() + HEDGE)),
+                Err(error) => failures.push(error),
             }
         }
-        self.chosen.clone().ok_or_else(|| unreachable("sentinel", failures))
+        group.named().map(drop).ok_or_else(|| unreachable("sentinel", failures))
     }
 
     /// Completes on an event, and when a late answer names another primary.
-    pub(super) async fn stirred(&mut self) {
-        loop {
+    pub(super) async fn stirred(&mut self, group: &mut Group) {
+        let named = group.named().cloned();
+        while group.named() == named.as_ref() {
             let (address, answer) = tokio::select! {
                 () = self.bell.notified() => return,
                 late = self.calls.next() => late,
             };
-            if answer.is_ok_and(|answer| self.record(&address, answer)) {
-                return;
-            }
+            drop(self.record(group, &address, answer));
         }
     }
 
     fn add(&mut self, address: &Address) {
-        let sentinel = || Sentinel {
-            node: self.fleet.node(address),
-            events: None,
-            answered: Instant::now(),
-            opinion: None,
-        };
+        let sentinel =
+            || Sentinel { node: self.fleet.node(address), events: None, answered: Instant::now() };
         self.known.entry(address.clone()).or_insert_with(sentinel);
     }
 
-    /// Returns whether the primary changed.
-    fn record(&mut self, from: &Address, Answer { epoch, primary, peers }: Answer) -> bool {
+    /// Only our own sentinels are listened to, and believed about their peers.
+    fn record(&mut self, group: &mut Group, from: &Address, answer: Result<Answer>) -> Result<()> {
         let now = Instant::now();
-        if let Some(sentinel) = self.known.get_mut(from) {
-            sentinel.answered = now;
-            let changed = sentinel
-                .opinion
-                .as_ref()
-                .and_then(|was| if was.primary == primary { was.changed } else { Some(now) });
-            sentinel.opinion = Some(Opinion { epoch, changed, primary });
-            if sentinel.events.as_ref().is_none_or(|events| events.0.is_finished()) {
-                let listen =
-                    listen(self.fleet.origin().dialer.clone(), from.clone(), self.bell.clone());
-                sentinel.events = Some(Subscription(tokio::spawn(listen).abort_handle()));
+        let is_ours = group.hear(from, answer.as_ref().ok().map(|it| it.report.clone()), now);
+        let Some(sentinel) = self.known.get_mut(from) else { return answer.map(drop) };
+        let peers = match answer {
+            Ok(Answer { peers, .. }) if is_ours => peers,
+            other => {
+                sentinel.events = None;
+                return other.map(drop);
             }
+        };
+        sentinel.answered = now;
+        if sentinel.events.as_ref().is_none_or(|events| events.0.is_finished()) {
+            let listen =
+                listen(self.fleet.origin().dialer.clone(), from.clone(), self.bell.clone());
+            sentinel.events = Some(Subscription(tokio::spawn(listen).abort_handle()));
         }
         let room = MAX_SENTINELS.saturating_sub(self.known.len());
         let peers: Vec<_> =
             peers.iter().filter(|peer| !self.known.contains_key(peer)).take(room).collect();
         peers.into_iter().for_each(|peer| self.add(peer));
-        let recent = self.known.values().filter(|it| now - it.answered < ANSWER_LASTS);
-        let opinions = recent.filter_map(|it| it.opinion.as_ref());
-        let merit =
-            |it: &&Opinion| (it.epoch, it.changed, self.chosen.as_ref() == Some(&it.primary));
-        let Some(best) = opinions.max_by_key(merit) else { return false };
-        self.chosen.replace(best.primary.clone()).is_none_or(|was| was != best.primary)
+        Ok(())
     }
 }
 
@@ -222,7 +190,7 @@ async fn ask(
         ["MASTER", "GET-MASTER-ADDR-BY-NAME", "SENTINELS"].map(|it| ["SENTINEL", it, &service]);
     let commands: Vec<_> =
         commands.iter().take(2 + usize::from(with_peers)).map(|it| &it[..]).collect();
-    let replies = node.probe(&commands, config.connect_timeout).await?;
+    let (replies, socket) = node.probe_socket(&commands, config.connect_timeout).await?;
     let refuse = |kind, why: String| Error::new(kind, why).with_node(node.address());
     let place =
         |host: &str, port: &str| Some(locate(&config, node.address(), &endpoint(host, port)?));
@@ -250,11 +218,18 @@ async fn ask(
         .unwrap_or_default();
     let peers =
         peers.iter().filter(|peer| !peer.get("flags").is_some_and(|flags| flags.contains("down")));
-    Ok(Answer {
-        epoch: state.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0),
+    let field = |name: &str| state.get(name).map(String::as_str);
+    // During a failover the other fields are still about the old primary.
+    let is_current = (field("ip"), field("port")) == (Some(&host), Some(&port));
+    let report = SentinelReport {
+        socket,
+        epoch: field("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0),
         primary: place(&host, &port).ok_or_else(|| {
             refuse(ErrorKind::Protocol, "the sentinel names no valid address".into())
         })?,
-        peers: peers.filter_map(|peer| place(peer.get("ip")?, peer.get("port")?)).collect(),
-    })
+        run_id: field("runid").filter(|_| is_current).and_then(Id::parse),
+        is_up: field("flags").is_none_or(|flags| flags == "master"),
+    };
+    let peers = peers.filter_map(|peer| place(peer.get("ip")?, peer.get("port")?)).collect();
+    Ok(Answer { report, peers })
 }

@@ -79,8 +79,9 @@ impl<'a> Call<'a> {
     fn retry(&mut self, answer: Option<Answer>) {
         let first = match (&self.stage, answer) {
             (Stage::Sent(Flight { ticket, started, on_replica }), Some(answer)) => {
-                let node = self.dispatcher.fleet.node(ticket.address());
-                Some(FirstAttempt::of_one(node, *on_replica, *started, answer))
+                let server =
+                    self.dispatcher.last_server(self.dispatcher.fleet.node(ticket.address()));
+                Some(FirstAttempt::of_one(server, *on_replica, *started, answer))
             }
             _ => None,
         };

@@ -75,15 +75,13 @@ impl Dispatcher {
     /// out as it is and the question is put again next time.
     pub(super) async fn learn(&self, request: &mut Request, timeout: Duration) {
         let name = request.name().to_ascii_uppercase();
-        let node = self
-            .shard(&self.fleet.view(), None)
-            .and_then(|shard| Some(shard.primary.as_ref()?.node.clone()));
-        let Some(node) = node.filter(|node| node.is_responsive()) else { return };
-        let greeting = tokio::time::timeout(timeout, node.greeting()).await;
+        let server = self.shard(&self.fleet.view(), None).and_then(|shard| shard.primary.clone());
+        let Some(server) = server.filter(|server| server.node.is_responsive()) else { return };
+        let greeting = tokio::time::timeout(timeout, server.node.greeting()).await;
         if !matches!(greeting, Ok(Ok(greeting)) if !greeting.fragile) {
             return;
         }
-        let learned = match node.ask(&[Args::of(["COMMAND", "INFO", &name])], timeout).await {
+        let learned = match server.ask(&[Args::of(["COMMAND", "INFO", &name])], timeout).await {
             Ok(frames) => frames.first().and_then(Learned::parse).map(Arc::new),
             Err(_) => return,
         };

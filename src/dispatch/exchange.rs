@@ -7,6 +7,7 @@ use std::{
 
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
+use futures::future::join_all;
 use tokio::time::timeout_at;
 
 use super::{
@@ -17,16 +18,26 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Result,
-    command::Flags,
-    connection::{Answer, Batch, Break, Connection, Refused, Terms, Ticket},
+    command::{Flags, Request},
+    connection::{self, Answer, Batch, Break, Connection, Refused, Terms, Ticket},
     node::Server,
     resp::Args,
     routing::Patience,
 };
 
+const NOT_ANSWERING: &str = "the server is not answering earlier commands";
+
 static ASKING: LazyLock<Args> = LazyLock::new(|| Args::of(["ASKING"]));
 static MULTI: LazyLock<Args> = LazyLock::new(|| Args::of(["MULTI"]));
 static EXEC: LazyLock<Args> = LazyLock::new(|| Args::of(["EXEC"]));
+
+#[inline]
+pub(super) fn push(batch: &mut Batch<'_>, request: &Request) {
+    batch.push(&request.args);
+    if request.flags.has_effect() {
+        batch.mark_as_write();
+    }
+}
 
 /// The units of one round that go to one server.
 pub(super) struct Errand {
@@ -102,14 +113,24 @@ impl Job<'_> {
     /// The answer holds the replies of the errand's units and no others.
     pub(super) async fn exchange(&self, errand: &Errand) -> Answer {
         let prelude = self.prelude(errand);
-        let answer = match &self.scope.aim {
-            Aim::Lease(lease) => Box::pin(self.send_exclusive(lease, errand)).await,
-            _ if errand.blocks => Box::pin(self.send_blocking(errand, &prelude)).await,
-            _ if self.tether.is_some() => {
-                self.send_on(errand.server.node.steady_connection(), errand, &prelude).await
-            }
-            _ => self.send_on(errand.server.node.connection(), errand, &prelude).await,
+        let node = &errand.server.node;
+        let shared = match &self.scope.aim {
+            Aim::Lease(_) => None,
+            _ if errand.blocks => None,
+            _ if self.tether.is_some() => Some(node.steady_connection()),
+            _ => Some(node.connection()),
         };
+        let answer = async {
+            if node.with_overdue_writes(shared).next().is_some() {
+                Box::pin(self.wait_for_overdue_writes(errand, shared)).await?;
+            }
+            match (shared, &self.scope.aim) {
+                (Some(connection), _) => self.send_on(connection, errand, &prelude).await,
+                (_, Aim::Lease(lease)) => Box::pin(self.send_exclusive(lease, errand)).await,
+                _ => Box::pin(self.send_blocking(errand, &prelude)).await,
+            }
+        };
+        let answer = answer.await;
         let mut answer = answer.unwrap_or_else(|cause| Answer::broken(Break::Unsent(cause)));
         if !prelude.is_empty() {
             let last = answer.frames.drain(..prelude.len().min(answer.frames.len())).next_back();
@@ -118,6 +139,25 @@ impl Job<'_> {
             }
         }
         answer
+    }
+
+    /// Keeps a write from overtaking one that timed out or was cancelled on another connection.
+    async fn wait_for_overdue_writes(
+        &self,
+        errand: &Errand,
+        own: Option<&Connection>,
+    ) -> Result<()> {
+        let (node, config) = (&errand.server.node, self.dispatcher.fleet.config());
+        if !errand.units.iter().any(|&unit| self.units[unit].flags(&self.requests).has_effect()) {
+            return Ok(());
+        }
+        let stall = Instant::now() + config.stall_timeout;
+        let until = if config.fail_fast { stall.min(self.deadline) } else { self.deadline };
+        let ended = join_all(node.with_overdue_writes(own).map(Connection::overdue_writes_end));
+        timeout_at(until.into(), ended)
+            .await
+            .map(drop)
+            .map_err(|_| Error::new(ErrorKind::Connection, NOT_ANSWERING).with_node(node.address()))
     }
 
     /// Commands that prepare the server. If one fails, the units that needed it say so.
@@ -150,7 +190,9 @@ impl Job<'_> {
     }
 
     fn fill(&self, errand: &Errand, prelude: &[Args], batch: &mut Batch<'_>) {
-        self.tether.iter().for_each(|tether| tether.note(errand, batch.run_id()));
+        if let Some((tether, greeting)) = self.tether.as_ref().zip(batch.greeting()) {
+            tether.note(errand, greeting.run_id());
+        }
         prelude.iter().for_each(|command| batch.push(command));
         for unit in errand.units.iter().map(|&unit| &self.units[unit]) {
             if unit.is_asking() {
@@ -159,7 +201,7 @@ impl Job<'_> {
             if unit.atomic {
                 batch.push(&MULTI);
             }
-            unit.of(&self.requests).iter().for_each(|request| batch.push(&request.args));
+            unit.of(&self.requests).iter().for_each(|request| push(batch, request));
             if unit.atomic {
                 batch.push(&EXEC);
             }
@@ -191,16 +233,20 @@ impl Job<'_> {
             // A leased connection may be inside MULTI.
             primary_only: Some(errand.server.leads)
                 .filter(|_| !matches!(self.scope.aim, Aim::Lease(_))),
+            alone: false,
             patience: errand.patience,
         };
         let units = || errand.units.iter().map(|&unit| &self.units[unit]);
         let requests = || units().flat_map(|unit| unit.of(&self.requests));
-        let submit = || connection.submit(terms, None, |batch| self.fill(errand, prelude, batch));
+        let submit = |alone| {
+            connection
+                .submit(Terms { alone, ..terms }, None, |batch| self.fill(errand, prelude, batch))
+        };
         let ticket = match &self.scope.aim {
             Aim::Lease(lease) => {
                 lease.admit(requests(), units().any(|unit| unit.atomic), submit)?
             }
-            _ => submit()?,
+            _ => submit(false)?,
         };
         if let Some(write) = requests().find(|request| request.flags.contains(Flags::WRITE))
             && !errand.on_replica
@@ -236,16 +282,11 @@ impl Job<'_> {
                 Err(Refused::Ended(cause)) => return Err(cause),
                 Err(Refused::Stranger) => {
                     node.recycle();
-                    connection.recycle();
                     fleet.request_refresh();
-                    return Err(trouble(
-                        "the address now leads to another server, or the server restarted",
-                    ));
+                    return Err(connection::stranger().with_node(node.address()));
                 }
                 Err(Refused::Down(cause)) => (cause, while_broken()),
-                Err(Refused::Stalled) => {
-                    (trouble("the server is not answering earlier commands"), while_broken())
-                }
+                Err(Refused::Stalled) => (trouble(NOT_ANSWERING), while_broken()),
                 Err(Refused::Full) => {
                     (trouble("too many bytes are queued for the server"), self.deadline)
                 }
@@ -282,7 +323,7 @@ impl Job<'_> {
                 unit.and_then(|unit| self.dispatcher.shard(&view, unit.slot)?.primary.as_ref());
             primary.is_some_and(|primary| {
                 !Arc::ptr_eq(&primary.node, &errand.server.node)
-                    || !primary.identity.agrees_with(errand.server.identity)
+                    || !primary.identity.may_be(errand.server.identity)
             })
         };
         loop {

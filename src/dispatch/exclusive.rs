@@ -19,11 +19,10 @@ use super::{
 use crate::{
     Address, Error, ErrorKind, Outcome, Result,
     command::{Flags, Request},
-    connection::{Refused, Terms, Ticket},
+    connection::{self, Refused, Terms, Ticket},
     node::{Lease, Server},
     resp::Args,
-    routing::{self, Patience},
-    slot,
+    routing, slot,
     topology::Identity,
 };
 
@@ -147,11 +146,12 @@ impl Exclusive {
     }
 
     /// Queues a batch of `requests` with `submit`, if the state of the connection allows it.
+    /// `submit` is told whether the batch must go alone.
     pub(super) fn admit<'r>(
         &self,
         requests: impl Iterator<Item = &'r Request>,
         atomic: bool,
-        submit: impl FnOnce() -> Result<Ticket, Refused>,
+        submit: impl FnOnce(bool) -> Result<Ticket, Refused>,
     ) -> Result<Ticket, Refused> {
         let refuse = |why| Err(Refused::Ended(misuse(why)));
         let mut was_in_multi = self.in_multi.lock();
@@ -166,7 +166,7 @@ impl Exclusive {
             Some(_) if atomic => return refuse("a `watch` closure can commit only once"),
             Some(_) => {}
         }
-        let mut in_multi = *was_in_multi;
+        let (mut in_multi, mut alone) = (*was_in_multi, *was_in_multi);
         for (place, request) in requests.enumerate() {
             match request.spec.name {
                 "MULTI" => in_multi = true,
@@ -175,10 +175,11 @@ impl Exclusive {
                 "AUTH" | "HELLO" if in_multi || place > 0 || self.lease.connection().load() > 0 => {
                     return refuse("AUTH and HELLO must be sent while nothing else is pending");
                 }
+                "AUTH" | "HELLO" => alone = true,
                 _ => {}
             }
         }
-        let ticket = submit()?;
+        let ticket = submit(alone)?;
         *was_in_multi = in_multi;
         if let (Some(stage), true) = (&mut stage, atomic) {
             **stage = Stage::Committing;
@@ -189,12 +190,7 @@ impl Exclusive {
     /// Whether the server said within `timeout` that the idle connection now watches nothing.
     pub(crate) async fn unwatch(&self, timeout: Duration) -> bool {
         let connection = self.lease.connection();
-        let terms = Terms {
-            deadline: after(Instant::now(), timeout),
-            identity: Identity::UNKNOWN,
-            primary_only: None,
-            patience: Patience::Deadline,
-        };
+        let terms = Terms::internal(after(Instant::now(), timeout), Identity::UNKNOWN);
         if connection.load() > 0 {
             return false;
         }
@@ -238,7 +234,7 @@ impl Dispatcher {
         let (slot, named) = match &scope.aim {
             Aim::ByKeys => (slot, named),
             Aim::Shard(aimed) => (slot.or(Some(*aimed)), named),
-            Aim::Node(node) => (slot, Some(node)),
+            Aim::Node(node, _) => (slot, Some(node)),
             Aim::Lease(_) => return Err(misuse("this handle already has a connection of its own")),
         };
         let leaning = if scope.side == Side::Replica { Leaning::None } else { Leaning::Primary };
@@ -251,7 +247,7 @@ impl Dispatcher {
             let server = {
                 let view = self.fleet.view();
                 match named {
-                    Some(address) => Ok(self.server_at(&view, address)),
+                    Some(address) => Ok(self.server_at(&view, scope, address)),
                     None => self
                         .route(&view, scope, slot, &[], leaning, || fastrand::usize(..))
                         .map(|route| route.server.clone())
@@ -279,9 +275,9 @@ impl Dispatcher {
         let greeting = timeout_at(deadline.into(), lease.connection().greeting())
             .await
             .map_err(|_| trouble(ErrorKind::Timeout, "timed out while connecting"))??;
-        if !greeting.identity.agrees_with(server.identity) {
+        if !server.identity.is_met_by(greeting.identity) {
             lease.set_dirty(true);
-            return Err(trouble(ErrorKind::Connection, "the server has just restarted"));
+            return Err(connection::stranger().with_node(server.node.address()));
         }
         Ok(lease)
     }

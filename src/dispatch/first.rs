@@ -4,7 +4,6 @@
 
 use std::{
     slice,
-    sync::Arc,
     task::Waker,
     time::{Duration, Instant},
 };
@@ -13,7 +12,7 @@ use bytes::Bytes;
 
 use super::{
     Aim, Dispatcher, Scope, Side,
-    exchange::{Errand, Errands},
+    exchange::{self, Errand, Errands},
     job::{self, Job},
     route::{Leaning, Route},
     witness,
@@ -22,7 +21,7 @@ use crate::{
     Result,
     command::{Fanout, Flags, Request},
     connection::{Answer, Terms, Ticket},
-    node::{Node, Server, View},
+    node::{Server, View},
     resp,
     routing::{self, Patience},
 };
@@ -36,12 +35,12 @@ pub(super) struct FirstAttempt {
 
 impl FirstAttempt {
     pub(super) fn of_one(
-        node: Arc<Node>,
+        server: Server,
         on_replica: bool,
         started: Instant,
         answer: Answer,
     ) -> Self {
-        let errand = Errand { units: vec![0], ..Errand::new(Server::named(node), on_replica) };
+        let errand = Errand { units: vec![0], ..Errand::new(server, on_replica) };
         Self { started, answers: vec![(errand, answer)] }
     }
 }
@@ -98,16 +97,20 @@ impl Dispatcher {
         requests: impl Iterator<Item = &'r Request>,
     ) -> Option<Ticket> {
         let connection = server.node.connection();
+        if server.node.with_overdue_writes(Some(connection)).next().is_some() {
+            return None;
+        }
         let terms = Terms {
             deadline,
             identity: server.identity,
             primary_only: Some(server.leads),
+            alone: false,
             patience,
         };
         let mut write = None;
         let ticket = connection.submit(terms, waker, |batch| {
             for request in requests {
-                batch.push(&request.args);
+                exchange::push(batch, request);
                 write = write.or(request.flags.contains(Flags::WRITE).then_some(request));
             }
         });

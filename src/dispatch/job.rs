@@ -355,7 +355,7 @@ impl<'a> Job<'a> {
         if let Aim::Lease(lease) = &self.scope.aim {
             return Some(lease.lease.server().clone());
         }
-        Some(self.dispatcher.server_at(view, unit.named_node()?))
+        Some(self.dispatcher.server_at(view, self.scope, unit.named_node()?))
     }
 
     /// Keeps a unit that has nowhere to go for a later round, unless the caller wants it back.

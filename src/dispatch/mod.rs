@@ -40,6 +40,7 @@ use crate::{
     command::{Flags, Request},
     connection::Answer,
     node::{Fleet, Node},
+    topology::Identity,
 };
 
 pub(crate) struct Dispatcher {
@@ -81,8 +82,8 @@ pub(crate) enum Aim {
     ByKeys,
     /// The shard that has this slot, for commands without keys.
     Shard(u16),
-    /// This node, whatever it answers.
-    Node(Address),
+    /// This node, whatever it answers. It must show the identity, unless the topology has a newer one.
+    Node(Address, Identity),
     /// This connection. Commands may leave state on it, and none is sent twice.
     Lease(Arc<Exclusive>),
 }
@@ -115,7 +116,7 @@ impl Dispatcher {
         started: Instant,
         answer: Answer,
     ) -> Result<Bytes> {
-        let first = first::FirstAttempt::of_one(node, false, started, answer);
+        let first = first::FirstAttempt::of_one(self.last_server(node), false, started, answer);
         job::only(Job::new(self, scope, vec![request], Some(first)).run(false).await)
     }
 

@@ -84,7 +84,7 @@ impl Job<'_> {
     fn unit(&self, request: usize, slot: Option<u16>) -> Unit {
         let mut unit = Unit::new(request, slot);
         match &self.scope.aim {
-            Aim::Node(node) => unit.trail().pinned = Some(node.clone()),
+            Aim::Node(node, _) => unit.trail().pinned = Some(node.clone()),
             Aim::Lease(lease) => unit.trail().asked = lease.asking().cloned(),
             Aim::ByKeys | Aim::Shard(_) => {}
         }
@@ -99,7 +99,7 @@ impl Job<'_> {
         let aimed = match &self.scope.aim {
             Aim::Shard(slot) => Some(*slot),
             Aim::Lease(lease) => lease.slot(),
-            Aim::ByKeys | Aim::Node(_) => None,
+            Aim::ByKeys | Aim::Node(..) => None,
         };
         Ok(routing::common_slot(unit.iter().flat_map(Request::keys))?.or(aimed))
     }

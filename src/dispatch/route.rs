@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Dispatcher, Scope, Side};
+use super::{Aim, Dispatcher, Scope, Side};
 use crate::{
     Address, Error, ErrorKind,
     command::{Flags, Request},
-    node::{LiveShard, Server, View},
+    node::{LiveShard, Node, Server, View},
     routing::{self, Choice},
+    topology::Identity,
 };
 
 #[derive(Clone, Copy)]
@@ -53,12 +54,27 @@ impl Dispatcher {
         }
     }
 
-    /// The server that an ASK or the caller has named.
-    pub(super) fn server_at(&self, view: &View, address: &Address) -> Server {
+    /// The server that an ASK, a fan-out or the caller has named.
+    pub(super) fn server_at(&self, view: &View, scope: &Scope, address: &Address) -> Server {
         let node = self.fleet.guest(address);
-        // Outside a cluster the primary's identity is what guards it.
-        let known = view.primary(0).filter(|primary| Arc::ptr_eq(&primary.node, &node));
-        known.cloned().unwrap_or_else(|| Server::named(node))
+        if let Some(primary) = view.primary(0).filter(|it| Arc::ptr_eq(&it.node, &node)) {
+            return primary.clone();
+        }
+        let identity = match scope.aim {
+            // The user may name any server. Once it is one of ours, it has to stay that.
+            Aim::Node(_, Identity::UNKNOWN) => {
+                view.topology().identity_at(address).or(Some(Identity::UNKNOWN))
+            }
+            Aim::Node(_, named) => view.identity_at(address).or(Some(named)),
+            _ => view.identity_at(address),
+        };
+        Server::named(node, identity.unwrap_or(Identity::NOBODY))
+    }
+
+    /// The server that a first attempt on `node` went to.
+    pub(super) fn last_server(&self, node: Arc<Node>) -> Server {
+        let identity = self.fleet.view().identity_at(node.address());
+        Server::named(node, identity.unwrap_or(Identity::NOBODY))
     }
 
     /// Why there is no route. Asks for a refresh.

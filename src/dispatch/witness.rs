@@ -9,7 +9,7 @@ use super::exchange::Errand;
 use crate::{
     Result,
     command::{Flags, Request},
-    node::Node,
+    node::{Node, Server},
     resp::{self, Args, Reader},
     routing::Refusal,
 };
@@ -22,7 +22,6 @@ pub(super) async fn examine(
     asking: bool,
     timeout: Duration,
 ) -> Option<Refusal> {
-    let node = &errand.server.node;
     let writes = script.flags.contains(Flags::WRITE) && !errand.on_replica;
     let is_genuine = match claimed {
         // These are also raised by the commands that a script calls, after others have run.
@@ -36,14 +35,14 @@ pub(super) async fn examine(
         // Nothing was written, but neither an address nor a replica's fitness is a script's to say.
         _ if errand.on_replica && *claimed != Refusal::Demoted => return Some(Refusal::TryAgain),
         _ if errand.on_replica => true,
-        _ => return ask_without_script(node, script, asking, timeout).await,
+        _ => return ask_without_script(&errand.server, script, asking, timeout).await,
     };
     is_genuine.then(|| claimed.clone())
 }
 
-/// How `node` refuses a plain command on the script's keys, if it does.
+/// How `server` refuses a plain command on the script's keys, if it does.
 async fn ask_without_script(
-    node: &Node,
+    server: &Server,
     script: &Request,
     asking: bool,
     timeout: Duration,
@@ -52,9 +51,11 @@ async fn ask_without_script(
     questions.extend(asking.then(|| Args::of(["ASKING"])));
     let name: &[u8] = if script.keys.is_empty() { b"PING" } else { b"EXISTS" };
     questions.push(Args::of([name].into_iter().chain(script.keys())));
-    let replies = node.ask(&questions, timeout).await.ok()?;
-    let refused =
-        Refusal::parse(resp::error_text(replies.last()?).unwrap_or_default(), node.address());
+    let replies = server.ask(&questions, timeout).await.ok()?;
+    let refused = Refusal::parse(
+        resp::error_text(replies.last()?).unwrap_or_default(),
+        server.node.address(),
+    );
     let demoted = replies.first().is_some_and(says_replica).then_some(Refusal::Demoted);
     refused.filter(Refusal::is_passing).or(demoted)
 }
@@ -81,7 +82,7 @@ async fn was_missing(errand: &Errand, script: &Request, timeout: Duration) -> bo
     let Some(digest) = script.args.iter().nth(1).filter(|_| script.name() == "EVALSHA") else {
         return false;
     };
-    let replies = errand.server.node.ask(&[script_exists(digest)], timeout).await;
+    let replies = errand.server.ask(&[script_exists(digest)], timeout).await;
     replies.is_ok_and(|replies| replies.first().and_then(known) == Some(false))
 }
 

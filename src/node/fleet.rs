@@ -23,7 +23,7 @@ use tokio::{
 use super::{Node, View, ledger::Ledger};
 use crate::{
     Address, Config, Consistency, Error, ErrorKind, Result, Shard, Topology,
-    connection::{Dialer, Listener, Origin},
+    connection::{Abandoned, Dialer, Listener, Origin},
     routing::Freshness,
     telemetry::{NodeStats, Stats, Telemetry},
 };
@@ -128,7 +128,11 @@ impl Fleet {
         let tracks_writes = config.reads_replicas() && config.consistency == Consistency::OwnWrites;
         Ok(Arc::new(Self {
             rejection: Mutex::default(),
-            origin: Origin { dialer: Arc::new(Dialer::new(Arc::new(config))?), runtime },
+            origin: Origin {
+                dialer: Arc::new(Dialer::new(Arc::new(config))?),
+                abandoned: Arc::new(Abandoned::new()),
+                runtime,
+            },
             view: ArcSwap::default(),
             published: Notify::new(),
             signals: Arc::default(),
@@ -207,6 +211,9 @@ impl Fleet {
         guests.retain(|_, (node, at)| at.elapsed() < GUEST_KEPT && node.is_responsive());
         let owners_changed = !owners(&topology).eq(owners(self.view().topology()));
 
+        if topology.identity != self.view().topology().identity {
+            edits.moves.clear();
+        }
         let mut view = View::new(topology, self.config(), |address| self.node(address));
         edits.moves.retain(|slot, Move { from, to, at }| {
             // A node that drops out of the map has failed, whether or not a call has noticed.
@@ -364,7 +371,7 @@ mod tests {
             replicas: Vec::new(),
         };
         let shards = vec![shard(0..=99, low), shard(100..=16383, high)];
-        Topology { clustered: true, shards, problem: None }
+        Topology { clustered: true, shards, ..Topology::default() }
     }
 
     fn owner(view: &View) -> Address {

@@ -77,8 +77,8 @@ impl Ledger {
         let undecided = view.shards().is_empty() || primaries().any(|primary| primary.is_none());
         let stands = |node: &Arc<Node>, identity: Identity| {
             let mut known = primaries().flatten().filter(|known| Arc::ptr_eq(&known.node, node));
-            known.next().map_or(undecided, |known| known.identity.agrees_with(identity))
-                && greeted.is_none_or(|(at, now)| at != node.address() || now.agrees_with(identity))
+            known.next().map_or(undecided, |known| known.identity.may_be(identity))
+                && greeted.is_none_or(|(at, now)| at != node.address() || now.may_be(identity))
         };
         let mut book = self.0.lock();
         let before = book.written.len();

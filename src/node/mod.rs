@@ -27,10 +27,9 @@ pub(crate) use self::{
 use self::{fleet::Signals, lease::Leases};
 use crate::{
     Address, Error, ErrorKind, Result,
-    connection::{Break, Connection, Greeting, Kind, Origin, Refused, Terms},
+    connection::{self, Break, Connection, Greeting, Kind, Origin, Refused, Terms},
     resp::Args,
-    routing::Patience,
-    topology::Identity,
+    topology::{Id, Identity},
 };
 
 /// One server. It costs no socket and no task until it is used.
@@ -87,6 +86,17 @@ impl Node {
         &self.pool[0]
     }
 
+    /// The shared connections, apart from `own`, on which a write may still run although its caller
+    /// has moved on. A write on another connection could overtake it.
+    #[inline]
+    pub(crate) fn with_overdue_writes(
+        &self,
+        own: Option<&Connection>,
+    ) -> impl Iterator<Item = &Connection> {
+        let is_other = move |it: &Connection| own.is_none_or(|own| !std::ptr::eq(it, own));
+        self.pool.iter().filter(move |it| is_other(it) && it.has_overdue_write())
+    }
+
     #[inline]
     pub(crate) fn load(&self) -> usize {
         self.pool.iter().map(Connection::load).sum()
@@ -133,31 +143,47 @@ impl Node {
         self.control().greeting().await
     }
 
-    /// Sends `commands` together on the control connection. Error replies come back as frames.
+    /// Sends `commands` together on the control connection, to whichever server is there. Error
+    /// replies come back as frames.
     pub(crate) async fn probe(
         &self,
         commands: &[&[&str]],
         timeout: Duration,
     ) -> Result<Vec<Bytes>> {
-        self.ask(&commands.iter().map(|words| Args::of(*words)).collect::<Vec<_>>(), timeout).await
+        Ok(self.probe_socket(commands, timeout).await?.0)
     }
 
-    /// [`probe`](Self::probe) for commands that are already encoded.
-    pub(crate) async fn ask(&self, commands: &[Args], timeout: Duration) -> Result<Vec<Bytes>> {
+    /// Like [`probe`](Self::probe), and says which socket answered.
+    pub(crate) async fn probe_socket(
+        &self,
+        commands: &[&[&str]],
+        timeout: Duration,
+    ) -> Result<(Vec<Bytes>, Id)> {
+        let commands: Vec<_> = commands.iter().map(|words| Args::of(*words)).collect();
+        self.ask(Identity::UNKNOWN, &commands, timeout).await
+    }
+
+    async fn ask(
+        &self,
+        identity: Identity,
+        commands: &[Args],
+        timeout: Duration,
+    ) -> Result<(Vec<Bytes>, Id)> {
         let control = self.control();
-        let terms = Terms {
-            deadline: Instant::now() + timeout,
-            identity: Identity::UNKNOWN,
-            primary_only: None,
-            patience: Patience::Socket,
-        };
+        let terms = Terms::internal(Instant::now() + timeout, identity);
+        let (mut socket, mut met_stranger) = (None, false);
         let ask = async {
             loop {
                 let changed = control.changed();
                 match control.submit(terms, None, |batch| {
+                    socket = batch.greeting().map(|greeting| greeting.socket);
                     commands.iter().for_each(|command| batch.push(command))
                 }) {
                     Ok(ticket) => return Ok(ticket.await),
+                    // The first socket may be older than what is known of the deployment.
+                    Err(Refused::Stranger) if std::mem::replace(&mut met_stranger, true) => {
+                        return Err(connection::stranger().with_node(&self.address));
+                    }
                     Err(Refused::Dialling | Refused::Down(_) | Refused::Ended(_))
                         if !control.is_open() =>
                     {
@@ -174,7 +200,7 @@ impl Node {
         let answer: Result<_> = tokio::time::timeout(timeout, ask).await.map_err(|_| silent())?;
         let answer = answer?;
         match answer.broke {
-            None => Ok(answer.frames.into_vec()),
+            None => Ok((answer.frames.into_vec(), socket.ok_or_else(silent)?)),
             Some(Break::Unsent(cause) | Break::Lost(cause) | Break::Garbled(cause)) => Err(cause),
             Some(Break::Expired | Break::Stalled) => Err(silent()),
         }

@@ -7,9 +7,12 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
+
 use super::Node;
 use crate::{
-    Address, Config, Health, Member, ReadFrom, Topology,
+    Address, Config, Health, Member, ReadFrom, Result, Topology,
+    resp::Args,
     routing::{self, Candidate},
     slot,
     topology::Identity,
@@ -47,8 +50,13 @@ pub(crate) struct Server {
 
 impl Server {
     /// A node that a redirect or the user named.
-    pub(crate) fn named(node: Arc<Node>) -> Self {
-        Self { node, identity: Identity::UNKNOWN, rank: 0, leads: false, probed: false }
+    pub(crate) fn named(node: Arc<Node>, identity: Identity) -> Self {
+        Self { node, identity, rank: 0, leads: false, probed: false }
+    }
+
+    /// Sends `commands` together on the control connection. Error replies come back as frames.
+    pub(crate) async fn ask(&self, commands: &[Args], timeout: Duration) -> Result<Vec<Bytes>> {
+        Ok(self.node.ask(self.identity, commands, timeout).await?.0)
     }
 
     #[inline]
@@ -144,6 +152,13 @@ impl View {
         (0..slot::COUNT).filter(is_first).collect()
     }
 
+    /// What the server at an address that this client learned must show. `None` for one that has
+    /// left a replication group.
+    pub(crate) fn identity_at(&self, address: &Address) -> Option<Identity> {
+        let in_cluster = self.is_clustered().then_some(self.topology.identity);
+        self.topology.identity_at(address).or(in_cluster)
+    }
+
     pub(crate) fn servers(&self) -> impl Iterator<Item = &Server> {
         self.shards.iter().flat_map(|shard| shard.primary.iter().chain(&shard.replicas))
     }
@@ -158,7 +173,8 @@ impl View {
         let Some(owner) = owner.filter(|_| index < NOBODY.into()) else { return };
         *owner = index as u16;
         if index == self.shards.len() {
-            let primary = Some(Server { leads: true, ..Server::named(node.clone()) });
+            let primary =
+                Some(Server { leads: true, ..Server::named(node.clone(), self.topology.identity) });
             self.shards.push(LiveShard { primary, replicas: Vec::new() });
         }
     }

@@ -24,7 +24,6 @@ use crate::{
     connection::{Break, Connection, Kind, Refused, Terms, Ticket},
     node::Fleet,
     resp::Args,
-    routing::Patience,
     topology::Identity,
 };
 
@@ -36,9 +35,6 @@ const RESCAN: Duration = Duration::from_millis(200);
 
 /// How long a cluster node may be out of reach before its channels go to another.
 const DOWN: Duration = Duration::from_millis(400);
-
-/// How long discovery has to explain why a socket leads to another server than the view says.
-const STRANGE: Duration = Duration::from_millis(250);
 
 /// How long a connection with no subscriptions is kept for the next one.
 const UNUSED: Duration = Duration::from_secs(30);
@@ -60,6 +56,8 @@ pub(super) struct Owner {
 
 struct Socket {
     site: Site,
+    /// What the server must show, as of the last view that had its address.
+    identity: Identity,
     batch: Option<Ticket>,
     connection: Connection,
     condition: Condition,
@@ -71,7 +69,6 @@ enum Condition {
     Usable,
     Unused,
     Down,
-    Strange,
 }
 
 impl Owner {
@@ -148,7 +145,8 @@ impl Owner {
                 let link = Arc::new(Link::new(self.hub.clone(), fleet, id, site.sharded));
                 let connection =
                     Connection::new(fleet.origin(), &site.address, Kind::Subscriber, link);
-                Socket { site, batch: None, connection, condition: Condition::Usable, since: now }
+                let (identity, condition) = (Identity::NOBODY, Condition::Usable);
+                Socket { site, identity, batch: None, connection, condition, since: now }
             });
             if !ledger.is_unused(id) {
                 due.extend(socket.tend(fleet, ledger, id, now).then(|| now + RETRY));
@@ -212,20 +210,9 @@ impl Socket {
 
     /// Sends the line's commands if it can. Says whether it should be tried again shortly.
     fn tend(&mut self, fleet: &Fleet, ledger: &mut Ledger, id: LineId, now: Instant) -> bool {
-        let view = fleet.view();
-        let server = view.servers().find(|server| *server.node.address() == self.site.address);
-        let identity = server.map_or(Identity::UNKNOWN, |server| server.identity);
-        match self.connection.admits(identity) {
+        self.identity = fleet.view().identity_at(&self.site.address).unwrap_or(self.identity);
+        match self.connection.admits(self.identity) {
             Ok(()) | Err(Refused::Full) => _ = self.has_been(Condition::Usable, now),
-            // The address leads elsewhere now, and the old server may never say so.
-            Err(Refused::Stranger) => {
-                ledger.doubts_view |= self.condition != Condition::Strange;
-                if self.has_been(Condition::Strange, now) >= STRANGE {
-                    self.has_been(Condition::Usable, now);
-                    self.connection.recycle();
-                }
-                return true;
-            }
             Err(refused) => {
                 // A slow first dial is no fault: leaving would only start another.
                 let dialling = matches!(refused, Refused::Dialling);
@@ -238,12 +225,7 @@ impl Socket {
             }
         }
         if self.batch.is_none() && ledger.has_commands(id) {
-            let terms = Terms {
-                deadline: now + ANSWER,
-                identity,
-                primary_only: None,
-                patience: Patience::Socket,
-            };
+            let terms = Terms { alone: true, ..Terms::internal(now + ANSWER, self.identity) };
             self.batch = ledger.ask(id, |commands| {
                 let sent = self.connection.submit(terms, None, |batch| {
                     for (topic, verb) in commands {

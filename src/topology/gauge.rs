@@ -27,6 +27,8 @@ const RECHECK: Duration = Duration::from_millis(4);
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Layout {
     pub(crate) clustered: bool,
+    /// What every node of the cluster shows.
+    pub(crate) identity: Identity,
     pub(crate) shards: Vec<Plan>,
     pub(crate) problem: Option<String>,
 }
@@ -42,7 +44,7 @@ pub(crate) struct Plan {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Seat {
     pub(crate) address: Address,
-    /// For a primary, the process that was elected.
+    /// In a replication group, the process that was found to be ours.
     pub(crate) identity: Identity,
     pub(crate) chained: bool,
     pub(crate) zone: Option<String>,
@@ -59,12 +61,15 @@ impl Plan {
     pub(crate) fn whole(primary: Option<Seat>, replicas: Vec<Seat>) -> Self {
         Self { slots: vec![0..=crate::slot::COUNT - 1], primary, replicas }
     }
+
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = &Address> {
+        self.primary.iter().chain(&self.replicas).map(|seat| &seat.address)
+    }
 }
 
 impl Layout {
     pub(crate) fn addresses(&self) -> impl Iterator<Item = &Address> {
-        let seats = self.shards.iter().flat_map(|plan| plan.primary.iter().chain(&plan.replicas));
-        seats.map(|seat| &seat.address)
+        self.shards.iter().flat_map(Plan::addresses)
     }
 }
 
@@ -117,21 +122,21 @@ impl Gauge {
                 ledger = ledgers.remove(&seat.address).unwrap_or_default();
                 let report = roster.last(&seat.address).map(|sighting| &sighting.report);
                 let is_primary = |report: &&Report| {
-                    !report.info.is_replica && report.info.identity().agrees_with(seat.identity)
+                    !report.info.is_replica && seat.identity.is_met_by(report.info.identity())
                 };
                 report
                     .filter(is_primary)
                     .into_iter()
                     .for_each(|report| ledger.enter(report, roster));
             }
-            let primary = plan.primary.as_ref().map(|seat| {
-                let mut member = member(seat, roster, now, Health::Fit);
-                member.identity = seat.identity;
-                member
-            });
+            let member = |seat: &Seat, health| Member {
+                identity: seat.identity.or(layout.identity),
+                ..member(seat, roster, now, health)
+            };
+            let primary = plan.primary.as_ref().map(|seat| member(seat, Health::Fit));
             let mut admitted = HashSet::default();
             let replicas = plan.replicas.iter().map(|seat| {
-                let mut member = member(seat, roster, now, Health::Unprobed);
+                let mut member = member(seat, Health::Unprobed);
                 let mut fresh_through = 0;
                 if let Some(replica) = roster.current(&seat.address, now) {
                     fresh_through = self.judge(&ledger, seat, replica, &mut member, &mut found);
@@ -147,7 +152,7 @@ impl Gauge {
             ledger.admitted = admitted;
             self.ledgers.extend(plan.primary.as_ref().map(|seat| (seat.address.clone(), ledger)));
         }
-        found.topology.clustered = layout.clustered;
+        (found.topology.clustered, found.topology.identity) = (layout.clustered, layout.identity);
         found.topology.problem = layout.problem.clone();
         found
     }
@@ -165,7 +170,7 @@ impl Gauge {
         let same_history = |primary: &Report| {
             primary.info.replid.zip(info.replid).is_none_or(|(theirs, own)| theirs == own)
         };
-        member.identity = info.identity();
+        member.identity = member.identity.or(info.identity());
         member.health = match info.link {
             _ if info.opaque && info.is_replica => Health::Unprobed,
             Link::Syncing => Health::Syncing,

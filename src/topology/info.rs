@@ -1,27 +1,8 @@
 //! Reads the `server` and `replication` sections of INFO, in the dialects of Redis, Valkey and
 //! Dragonfly. Only the role is required.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
-use super::Identity;
+use super::{Id, Identity};
 use crate::Address;
-
-/// The digest of a run id or a replication id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Id(pub(crate) u64);
-
-impl Id {
-    pub(crate) fn of(value: impl Hash) -> Self {
-        let mut hasher = DefaultHasher::new();
-        value.hash(&mut hasher);
-        Self(hasher.finish().max(1))
-    }
-
-    /// Servers write "none" as nothing or as zeros.
-    fn parse(text: &str) -> Option<Self> {
-        text.bytes().any(|byte| byte != b'0').then(|| Self::of(text))
-    }
-}
 
 /// What one server says about itself.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -167,8 +148,8 @@ impl Info {
     pub(crate) fn identity(&self) -> Identity {
         match self.run_id {
             _ if self.opaque => Identity::UNKNOWN,
-            Some(id) => Identity(id.0),
-            None if self.dragonfly => Identity(Id::of((self.is_replica, self.replid)).0),
+            Some(id) => Identity::of_process(id),
+            None if self.dragonfly => Identity::of_process(Id::of((self.is_replica, self.replid))),
             None => Identity::UNKNOWN,
         }
     }

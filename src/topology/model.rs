@@ -2,6 +2,7 @@
 
 use std::{fmt, ops::RangeInclusive, time::Duration};
 
+use super::Identity;
 use crate::Address;
 
 /// A snapshot of the deployment. It prints as a table.
@@ -18,6 +19,8 @@ use crate::Address;
 pub struct Topology {
     /// The servers enforce slots: keys of one command must share one.
     pub(crate) clustered: bool,
+    /// What every node of the cluster shows, also one that only a redirect names.
+    pub(crate) identity: Identity,
     /// Empty until the first scan succeeds.
     pub(crate) shards: Vec<Shard>,
     /// Why a primary is missing, for the error of a call that waited in vain.
@@ -90,20 +93,6 @@ pub enum Health {
     Hidden,
 }
 
-/// Tells one run of one server from every other.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Identity(pub(crate) u64);
-
-impl Identity {
-    pub(crate) const UNKNOWN: Self = Self(0);
-
-    /// False only when both are known and differ.
-    #[inline]
-    pub(crate) fn agrees_with(self, other: Self) -> bool {
-        self == other || self == Self::UNKNOWN || other == Self::UNKNOWN
-    }
-}
-
 impl Topology {
     /// Whether the servers enforce slots, so that the keys of one command must share one.
     pub fn is_clustered(&self) -> bool {
@@ -118,6 +107,11 @@ impl Topology {
     /// Every primary and replica.
     pub fn members(&self) -> impl Iterator<Item = &Member> {
         self.shards.iter().flat_map(|shard| shard.primary.iter().chain(&shard.replicas))
+    }
+
+    /// What the server at `address` must show, if that is a member's address.
+    pub(crate) fn identity_at(&self, address: &Address) -> Option<Identity> {
+        self.members().find(|member| member.address == *address).map(|member| member.identity)
     }
 
     /// The primary of the shard that has `slot`.

@@ -22,6 +22,8 @@ pub(crate) struct Report {
     pub(crate) received: Instant,
     /// The connection that carried the probe was opened to a replica.
     pub(crate) greeted_as_replica: bool,
+    /// Stands for that connection's socket.
+    pub(crate) socket: Id,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -159,6 +161,9 @@ fn is_same_process(before: &Report, after: &Report) -> bool {
     if let Some((before, after)) = before.info.unique_id().zip(after.info.unique_id()) {
         return before == after;
     }
+    if after.info.opaque && !before.info.opaque {
+        return before.socket == after.socket;
+    }
     let Some((was_up, is_up)) = before.info.uptime.zip(after.info.uptime) else { return true };
     // Uptime is the difference of two whole seconds, so it may be off by one either way.
     let longest = after.received.saturating_duration_since(before.sent).as_secs() + 1;
@@ -196,6 +201,7 @@ mod tests {
             sent: at,
             received: at,
             greeted_as_replica,
+            socket: Id(1),
         };
         let mut roster = Roster::default();
         roster.record(&address, Ok(report(true, was_up, start)));

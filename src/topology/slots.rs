@@ -39,6 +39,8 @@ pub(crate) enum Review {
     Confirm(Address),
     /// It looks older or poorer than the one in use. Ask others.
     Doubt,
+    /// It shares no node with the one in use.
+    Stranger,
 }
 
 impl SlotMap {
@@ -108,14 +110,13 @@ impl SlotMap {
         self.shards.iter().filter_map(|it| Some((&it.primary.as_ref()?.address, &it.slots[..])))
     }
 
-    /// Judges the map that `from` offers against this one.
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = &Address> {
+        self.shards.iter().flat_map(Plan::addresses)
+    }
+
+    /// Judges the map that `from`, a node of the same cluster, offers against this one.
     pub(crate) fn review(&self, offer: &Self, from: &Address) -> Review {
-        let stranger = !self.ids.is_empty() && self.ids.is_disjoint(&offer.ids);
-        if offer.shards.is_empty()
-            || stranger
-            || self.outranks(offer)
-            || offer.covered() < self.covered()
-        {
+        if offer.shards.is_empty() || self.outranks(offer) || offer.covered() < self.covered() {
             return Review::Doubt;
         }
         // An epoch spreads ahead of the change that raised it, so an equal one proves nothing.
@@ -137,8 +138,7 @@ impl SlotMap {
 
     /// Whether to take `offer` after all, when nodes have offered nothing better for `doubted`.
     pub(crate) fn yields_to(&self, offer: &Self, doubted: Duration) -> bool {
-        let grave = self.outranks(offer) && (offer.down || !self.ids.is_disjoint(&offer.ids));
-        let patience = if grave { GRAVE_DOUBT } else { DOUBT };
+        let patience = if self.outranks(offer) { GRAVE_DOUBT } else { DOUBT };
         !offer.shards.is_empty() && (self.shards.is_empty() || doubted >= patience)
     }
 

@@ -16,7 +16,7 @@ use bytes::Bytes;
 use super::store::{Feed, Store};
 use crate::{
     Error, ErrorKind, Protocol, Result,
-    connection::{Batch, Break, Connection, Greeting, Kind, Listener, Refused, Terms},
+    connection::{Batch, Break, Connection, Greeting, Kind, Listener, Terms},
     node::{Fleet, Server},
     resp::{self, Args, Reader},
     routing::Patience,
@@ -120,14 +120,14 @@ impl Link {
         patience: Patience,
         commands: impl FnOnce(&mut Batch<'_>),
     ) -> Result<Vec<Bytes>, Break> {
-        let terms =
-            Terms { deadline, identity: self.server.identity, primary_only: Some(true), patience };
-        let ticket = self.connection.submit(terms, None, commands).map_err(|refused| {
-            if matches!(refused, Refused::Stranger) {
-                self.connection.recycle();
-            }
-            Break::Unsent(self.trouble("the tracking connection is not ready"))
-        })?;
+        let terms = Terms {
+            primary_only: Some(true),
+            patience,
+            ..Terms::internal(deadline, self.server.identity)
+        };
+        let ticket = self.connection.submit(terms, None, commands);
+        let ticket = ticket
+            .map_err(|_| Break::Unsent(self.trouble("the tracking connection is not ready")))?;
         let answer = ticket.await;
         answer.broke.map_or_else(|| Ok(answer.frames.into_vec()), Err)
     }

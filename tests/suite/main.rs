@@ -14,5 +14,6 @@ mod patterns;
 mod pubsub;
 mod scans;
 mod scripts;
+mod strangers;
 mod tracking;
 mod transactions;

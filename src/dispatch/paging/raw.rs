@@ -39,7 +39,7 @@ impl Cursors {
     fn subject(&self, scope: &Scope, request: &Request) -> u64 {
         let place = match &scope.aim {
             Aim::Shard(slot) if request.keys.is_empty() => (Some(*slot), None),
-            Aim::Node(address) => (None, Some(address)),
+            Aim::Node(address, _) => (None, Some(address)),
             _ => (None, None),
         };
         self.hasher.hash_one((request.spec.name, request.keys().next(), place))

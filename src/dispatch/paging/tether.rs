@@ -15,13 +15,14 @@ use crate::{
         route::{Leaning, Route},
     },
     node::View,
+    topology::Id,
 };
 
 /// One run of one server.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Source {
     pub(super) address: Address,
-    run: u64,
+    run: Id,
 }
 
 pub(in crate::dispatch) struct Tether {
@@ -49,7 +50,7 @@ impl Tether {
     }
 
     /// Called as `errand` is queued on a socket to that `run` of its server.
-    pub(in crate::dispatch) fn note(&self, errand: &Errand, run: u64) {
+    pub(in crate::dispatch) fn note(&self, errand: &Errand, run: Id) {
         let mut sources = self.sources.lock();
         for &unit in &errand.units {
             sources[unit] = Some(Source { address: errand.server.node.address().clone(), run });

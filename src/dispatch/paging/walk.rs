@@ -139,7 +139,7 @@ impl Walk {
         let (aim, owner) = match &stop {
             // Claims agree with the slot map, which a redirect may have overruled in the view.
             Stop::Owner(slot) => (Aim::Shard(*slot), view.topology().owner(*slot).cloned()),
-            Stop::Importer(address) => (Aim::Node(address.clone()), None),
+            Stop::Importer(address) => (Aim::Node(address.clone(), view.topology().identity), None),
         };
         drop(view);
         let scope = Scope { side: Side::Primary, aim, ..Scope::default() };

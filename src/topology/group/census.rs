@@ -5,7 +5,10 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
-use super::{Group, Origin, Post, Tie};
+use super::{
+    Group, Origin, Post, Tie,
+    vouch::{Answer, Evidence},
+};
 use crate::{
     Address,
     topology::{
@@ -27,15 +30,9 @@ pub(super) struct Census<'a> {
 }
 
 /// The addresses of one process, best first.
-struct Server<'a>(Vec<Alias<'a>>);
+struct Server<'a>(Vec<Answer<'a>>);
 
-struct Alias<'a> {
-    address: &'a Address,
-    post: &'a Post,
-    seen: &'a Sighting,
-}
-
-impl Alias<'_> {
+impl Answer<'_> {
     /// Dragonfly's admin port takes commands without a password, and is not meant for data.
     fn is_admin_port(&self) -> bool {
         let client_port = self.seen.report.info.port;
@@ -56,19 +53,15 @@ impl<'a> Server<'a> {
         self.0.iter().map(|alias| alias.seen.run).chain(self.info().unique_id())
     }
 
-    fn any(&self, test: impl Fn(&Alias<'_>) -> bool) -> bool {
+    fn any(&self, test: impl Fn(&Answer<'_>) -> bool) -> bool {
         self.0.iter().any(test)
     }
 }
 
 impl<'a> Census<'a> {
     pub(super) fn take(group: &'a Group, roster: &'a Roster, now: Instant) -> Self {
-        let trusted = group.posts.iter().filter(|(_, post)| post.trusted);
-        let mut aliases: Vec<_> = trusted
-            .filter_map(|(address, post)| {
-                Some(Alias { address, post, seen: roster.current(address, now)? })
-            })
-            .collect();
+        let answers = Evidence { group, roster, now }.answers();
+        let mut aliases: Vec<_> = answers.filter(|answer| answer.post.trusted).collect();
         aliases.sort_by_key(|alias| (alias.is_admin_port(), alias.post.roams, alias.post.origin));
         let (mut servers, mut by_address) = (Vec::new(), HashMap::default());
         let mut by_id = HashMap::default();
@@ -150,7 +143,7 @@ impl<'a> Census<'a> {
             hidden_primary: self
                 .all()
                 .any(|(at, it)| it.info().is_synced() && is_stray(at) && self.root(at).is_none()),
-            authority: self.group.sentinel.as_ref().map_or(Authority::None, |named| {
+            authority: self.group.named().map_or(Authority::None, |named| {
                 let post = self.group.posts.get(named);
                 Authority::Sentinel {
                     names_incumbent: post.is_some_and(|it| it.tie == Some(Tie::Primary)),
@@ -174,16 +167,16 @@ impl<'a> Census<'a> {
         } else {
             Standing::Other
         };
-        let was_repointed = |alias: &Alias<'_>| {
+        let was_repointed = |alias: &Answer<'_>| {
             let tie = Tie::Replica(alias.seen.report.info.upstream.clone());
             alias.post.tie.as_ref().is_some_and(|then| *then != tie)
         };
-        let took_seed = |alias: &Alias<'_>| {
+        let took_seed = |alias: &Answer<'_>| {
             matches!(alias.post.origin, Origin::Seed(_))
                 && alias.post.former.is_some_and(|(run, _)| self.is_incumbent(run))
         };
         let endorsed = self.all().any(|(at, it)| it.any(was_repointed) && self.heeds(at, index));
-        let named = self.group.sentinel.as_ref();
+        let named = self.group.named();
         let since = claims().map(|claim| claim.since).min().unwrap_or(self.now);
         let seen_following =
             self.all().filter(|&(replica, _)| self.follows(replica, index)).count();
@@ -227,8 +220,7 @@ impl<'a> Census<'a> {
     /// `None` for a server that is known only by an address which must not be used.
     pub(super) fn seat(&self, server: usize) -> Option<Seat> {
         let server = &self.servers[server];
-        (!server.0[0].is_admin_port())
-            .then(|| Seat::elected(server.address(), server.info().identity()))
+        (!server.0[0].is_admin_port()).then(|| Seat::of(server.address(), server.info().identity()))
     }
 
     pub(super) fn report(&self, server: usize) -> &'a Report {
@@ -283,13 +275,14 @@ impl<'a> Census<'a> {
                 None => members.iter().any(|(_, lister)| is_listed_by(lister, server)),
             };
             if !is_alias && !server.0[0].is_admin_port() {
-                seats.push(Seat { chained, ..Seat::new(server.address().clone()) });
+                seats
+                    .push(Seat { chained, ..Seat::of(server.address(), server.info().identity()) });
             }
         }
         let others =
             self.group.posts.iter().filter(|(address, _)| !self.by_address.contains_key(address));
         let others = others.filter(|(address, post)| self.is_shown(address, post, primary));
-        seats.extend(others.map(|(address, _)| Seat::new(address.clone())));
+        seats.extend(others.map(|(address, post)| Seat::of(address, post.identity)));
         seats.sort_by(|one, other| one.address.cmp(&other.address));
         seats
     }
@@ -322,8 +315,15 @@ impl<'a> Census<'a> {
         primary: Option<&Seat>,
     ) -> Option<String> {
         let rivals = claimants.iter().filter(|&&server| Some(server) != winner);
-        let rivals = rivals.map(|&server| self.describe(server)).collect::<Vec<_>>().join(", ");
-        let state = match (winner, primary, &self.group.sentinel) {
+        let answers = Evidence { group: self.group, roster: self.roster, now: self.now }.answers();
+        let strangers = answers.filter(|it| !it.post.trusted && !it.info().is_replica);
+        let strangers =
+            strangers.filter(|it| it.post.is_given() || it.post.tie == Some(Tie::Primary));
+        let strangers = strangers.filter(|it| self.group.named() != Some(it.address));
+        let rivals = rivals.map(|&server| self.describe(server));
+        let rivals =
+            Vec::from_iter(rivals.chain(strangers.map(|it| self.absence(it.address)))).join(", ");
+        let state = match (winner, primary, self.group.named()) {
             (Some(_), ..) if rivals.is_empty() => return None,
             (Some(winner), ..) => format!("the primary is {}", self.servers[winner].address()),
             (None, Some(seat), _) => format!("the primary {}", self.absence(&seat.address)),
@@ -360,10 +360,12 @@ impl<'a> Census<'a> {
     fn absence(&self, address: &Address) -> String {
         let info = self.roster.current(address, self.now).map(|seen| &seen.report.info);
         let why = match (info, self.roster.failure(address)) {
+            (Some(_), _) if !self.by_address.contains_key(address) => {
+                "not shown to be of this group".into()
+            }
             (Some(Info { upstream: Some(upstream), .. }), _) => format!("a replica of {upstream}"),
             (Some(Info { is_replica: true, .. }), _) => "a replica".into(),
-            (Some(_), _) if self.by_address.contains_key(address) => "restarted".into(),
-            (Some(_), _) => "not shown to be of this group".into(),
+            (Some(_), _) => "restarted".into(),
             (None, Some(failure)) => format!("unreachable: {}", failure.message()),
             (None, None) => "not answering".into(),
         };

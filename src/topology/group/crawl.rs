@@ -1,15 +1,15 @@
 //! How a group learns addresses from its members, confirms them and forgets them.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::{Group, Origin, Post};
+use super::{
+    Group, Origin, Post,
+    vouch::{Answer, Evidence},
+};
 use crate::{
     Address,
-    topology::{Info, Presence, Roster},
+    topology::{Info, Presence, Roster, trust::FORGET_AFTER},
 };
-
-/// Long enough for a machine to reboot and come back as a claimant or as the last one standing.
-const FORGET_AFTER: Duration = Duration::from_secs(600);
 
 /// Bounds the connections that servers' announcements can cause.
 const MAX_ADDRESSES: usize = 1024;
@@ -19,7 +19,6 @@ impl Group {
     pub(super) fn add(&mut self, address: &Address, origin: Origin, relevant: Instant) -> bool {
         if let Some(post) = self.posts.get_mut(address) {
             post.origin = post.origin.min(origin);
-            post.trusted |= origin <= Origin::Explicit;
             post.relevant = post.relevant.max(relevant);
             return false;
         }
@@ -35,12 +34,13 @@ impl Group {
         now: Instant,
         locate: impl Fn(&Address, &Address) -> Address,
     ) -> Vec<Address> {
-        while self.confirm_one_step(roster, now) {}
+        self.confirm_members(roster, now);
         let mut leads = Vec::new();
-        for (address, info) in self.answers(roster, now, true) {
+        let evidence = Evidence { group: self, roster, now };
+        for Answer { address, post, seen } in evidence.answers().filter(|it| it.post.trusted) {
             // What a server names after it has left the group is forgotten along with it.
-            let post = &self.posts[address];
             let relevant = if post.is_given() { now } else { post.relevant };
+            let info = &seen.report.info;
             let replicas = info.replicas.iter().filter(|_| !self.explicit);
             leads.extend(replicas.map(|it| (it.address.clone(), Origin::Listed, relevant)));
             let upstreams = upstreams(info, roster, now, |announced| locate(address, announced));
@@ -51,29 +51,31 @@ impl Group {
         leads.into_iter().map(|(address, ..)| address).collect()
     }
 
-    fn answers<'a>(
-        &'a self,
-        roster: &'a Roster,
-        now: Instant,
-        trusted: bool,
-    ) -> impl Iterator<Item = (&'a Address, &'a Info)> {
-        let posts = self.posts.iter().filter(move |(_, post)| post.trusted == trusted);
-        posts.filter_map(move |(at, _)| Some((at, &roster.current(at, now)?.report.info)))
-    }
-
-    /// Trusts the addresses that a trusted one vouches for. Returns whether there were any.
-    fn confirm_one_step(&mut self, roster: &Roster, now: Instant) -> bool {
-        let is_vouched_for = |other: &(&Address, &Info)| {
-            // A primary that has died still speaks for the replicas that had yet to answer.
-            let last = self.incumbent.iter().map(|it| (&it.seat.address, &it.report.info));
-            self.answers(roster, now, true).chain(last).any(|member| vouches(member, *other))
-        };
-        let confirmed = self.answers(roster, now, false).filter(is_vouched_for);
-        let confirmed: Vec<_> = confirmed.map(|(address, _)| address.clone()).collect();
-        for address in &confirmed {
-            self.posts.entry(address.clone()).and_modify(|post| post.trusted = true);
+    /// Works out afresh which addresses lead to servers of the group.
+    fn confirm_members(&mut self, roster: &Roster, now: Instant) {
+        for (address, post) in &mut self.posts {
+            post.trusted = false;
+            let answer = roster.current(address, now).map(|seen| Answer { address, post, seen });
+            self.trust.note(address, &answer.map_or_else(Vec::new, |answer| answer.ids()));
         }
-        !confirmed.is_empty()
+        loop {
+            let evidence = Evidence { group: self, roster, now };
+            let confirmed =
+                evidence.answers().filter(|it| !it.post.trusted && evidence.vouches_for(*it));
+            let confirmed: Vec<_> = confirmed.map(|answer| answer.address.clone()).collect();
+            if confirmed.is_empty() {
+                return;
+            }
+            for address in &confirmed {
+                if let Some((post, seen)) = self.posts.get_mut(address).zip(roster.last(address)) {
+                    let (info, sent) = (&seen.report.info, seen.report.sent);
+                    (post.trusted, post.identity, post.confirmed) =
+                        (true, info.identity(), Some(sent));
+                    self.trust
+                        .extend(Answer { address, post, seen }.runs().chain(info.replid), now);
+                }
+            }
+        }
     }
 
     pub(super) fn forget(&mut self, now: Instant) {
@@ -108,20 +110,4 @@ fn upstreams(
     let front = client_port.filter(|client_port| *client_port != port);
     let front = front.map(|port| (locate(&Address::tcp(host, port)), Origin::Upstream));
     front.into_iter().chain([(upstream, Origin::DragonflyUpstream(port))]).collect()
-}
-
-/// Whether what a member and another server say shows that they are of one group.
-fn vouches((member_at, member): (&Address, &Info), (other_at, other): (&Address, &Info)) -> bool {
-    let histories = |info: &Info| [info.replid, info.replid2].into_iter().flatten();
-    let related = histories(member).any(|id| histories(other).any(|other| other == id));
-    let same = member.unique_id().is_some() && member.unique_id() == other.unique_id();
-    // A replica that has not synced yet shows no shared history, and some servers show none at all.
-    let untold = member.replid.is_none() || other.replid.is_none();
-    let is_upstream = member.upstream.as_ref() == Some(other_at) && {
-        let lists_member = other.replicas.iter().any(|it| it.address.port() == member.port);
-        if member.is_synced() { untold } else { lists_member || other.lists(member_at) }
-    };
-    let is_replica = member.lists(other_at)
-        && if other.is_synced() { untold } else { other.upstream.as_ref() == Some(member_at) };
-    related || same || is_upstream || is_replica
 }

@@ -1,21 +1,25 @@
 //! What is remembered about a replication group between scans: which addresses belong to it, who
 //! the primary was, and who followed it.
 //!
-//! An address that a server announces is only probed. It is used, and its own announcements are
-//! followed, once it has shown that it shares the group's history.
+//! An address is only probed. The server there is used, and its own announcements are followed, for
+//! as long as each scan finds a reason to take it for one of the group.
 
 mod census;
 mod crawl;
+mod sentinel;
+mod vouch;
 
 use std::{
     collections::BTreeMap,
     time::{Duration, Instant},
 };
 
-use self::census::Census;
+pub(crate) use self::sentinel::SentinelReport;
+use self::{census::Census, sentinel::Opinions, vouch::Evidence};
 use super::{
     Id, Identity, Layout, Plan, Report, Roster, Seat,
     election::{Fate, Verdict, elect},
+    trust::{Condition, Trust},
 };
 use crate::Address;
 
@@ -34,7 +38,11 @@ enum Origin {
 /// What is remembered about one address.
 struct Post {
     origin: Origin,
+    /// A server of the group answers here.
     trusted: bool,
+    /// The last such server, and when it was last asked.
+    identity: Identity,
+    confirmed: Option<Instant>,
     /// When it last answered as part of the group, or a member named it.
     relevant: Instant,
     /// The process that it leads to, and the one before it with the time of the change.
@@ -79,8 +87,9 @@ struct Incumbent {
 pub(crate) struct Group {
     posts: BTreeMap<Address, Post>,
     incumbent: Option<Incumbent>,
-    /// The primary that Sentinel names, where it decides.
-    sentinel: Option<Address>,
+    trust: Trust,
+    /// Present where Sentinel decides.
+    sentinels: Option<Opinions>,
     /// The user listed the replicas, so those that the primary announces are not wanted.
     explicit: bool,
 }
@@ -96,7 +105,9 @@ impl Post {
     fn new(origin: Origin, now: Instant) -> Self {
         Self {
             origin,
-            trusted: origin <= Origin::Explicit,
+            trusted: false,
+            identity: Identity::NOBODY,
+            confirmed: None,
             relevant: now,
             run: None,
             former: None,
@@ -126,10 +137,21 @@ impl Post {
 }
 
 impl Group {
-    pub(crate) fn new(seeds: &[Address], replicas: &[Address], now: Instant) -> Self {
-        let explicit = !replicas.is_empty();
-        let mut group = Self { posts: BTreeMap::new(), incumbent: None, sentinel: None, explicit };
-        for (index, seed) in seeds.iter().enumerate() {
+    /// With `watched`, the seeds are sentinels.
+    pub(crate) fn new(
+        seeds: &[Address],
+        watched: bool,
+        replicas: &[Address],
+        now: Instant,
+    ) -> Self {
+        let mut group = Self {
+            posts: BTreeMap::new(),
+            incumbent: None,
+            trust: Trust::new(seeds),
+            sentinels: watched.then(Opinions::default),
+            explicit: !replicas.is_empty(),
+        };
+        for (index, seed) in seeds.iter().enumerate().filter(|_| !watched) {
             group.add(seed, Origin::Seed(index), now);
         }
         for replica in replicas {
@@ -138,10 +160,30 @@ impl Group {
         group
     }
 
-    /// Makes Sentinel the authority. `primary` is whom it names.
-    pub(crate) fn obey(&mut self, primary: &Address, now: Instant) {
-        self.add(primary, Origin::Sentinel, now);
-        self.sentinel = Some(primary.clone());
+    /// The primary that our sentinels name.
+    pub(crate) fn named(&self) -> Option<&Address> {
+        self.sentinels.as_ref()?.named.as_ref()
+    }
+
+    /// Takes in a sentinel's answer, or the lack of one. Says whether that sentinel is ours.
+    pub(crate) fn hear(
+        &mut self,
+        from: &Address,
+        report: Option<SentinelReport>,
+        now: Instant,
+    ) -> bool {
+        self.trust.note(from, &report.as_ref().map_or_else(Vec::new, SentinelReport::ids));
+        self.sentinels.iter_mut().for_each(|it| it.record(from, report.clone(), now));
+        self.weigh_sentinels(now);
+        self.sentinels.as_ref().is_some_and(|sentinels| sentinels.is_ours(from))
+    }
+
+    fn weigh_sentinels(&mut self, now: Instant) {
+        let Some(sentinels) = &mut self.sentinels else { return };
+        sentinels.weigh(&mut self.trust, self.incumbent.as_ref(), now);
+        if let Some(named) = sentinels.named.clone() {
+            self.add(&named, Origin::Sentinel, now);
+        }
     }
 
     /// Every address that a scan asks.
@@ -163,6 +205,7 @@ impl Group {
         let primary = winner.and_then(|at| census.seat(at)).or(kept.map(|kept| kept.seat.clone()));
         let layout = Layout {
             clustered: false,
+            identity: Identity::UNKNOWN,
             problem: census.problem(&claimants, winner, primary.as_ref()),
             shards: vec![Plan::whole(primary.clone(), census.replicas(winner))],
         };
@@ -187,7 +230,44 @@ impl Group {
             post.claim.iter_mut().for_each(|claim| claim.endorsed = true);
         }
         self.forget(now);
-        Decision { layout, settled }
+        let named = self.named().cloned();
+        let has_moved = self.review_trust(roster, now);
+        Decision { layout, settled: settled && !has_moved && self.named() == named.as_ref() }
+    }
+
+    /// Settles which group is ours after the first election, and later moves to another or back if
+    /// it is time. Says whether it moved, in which case the next election starts afresh.
+    fn review_trust(&mut self, roster: &Roster, now: Instant) -> bool {
+        let answers: Vec<_> = Evidence { group: self, roster, now }.answers().collect();
+        let (ours, strangers): (Vec<_>, Vec<_>) =
+            answers.into_iter().partition(|it| it.post.trusted);
+        let condition = if ours.iter().any(|it| !it.info().is_replica) {
+            Condition::Serving
+        } else if !ours.is_empty() || self.sentinels.as_ref().is_some_and(Opinions::are_present) {
+            Condition::Answering
+        } else {
+            Condition::Absent
+        };
+        let members = ours.iter().filter(|it| it.post.tie.is_some());
+        let members: Vec<_> = members.flat_map(|it| it.runs()).collect();
+        let strangers: Vec<_> = match &self.sentinels {
+            Some(sentinels) => sentinels.strangers().collect(),
+            None => {
+                strangers.iter().filter(|it| !it.info().is_replica).map(|it| it.ids()).collect()
+            }
+        };
+        if let Some(incumbent) = self.incumbent.as_ref().filter(|_| !self.trust.is_established()) {
+            self.trust.establish(members.into_iter().chain(incumbent.report.info.replid), now);
+        }
+        self.weigh_sentinels(now);
+        let has_moved = strangers.iter().any(|ids| self.trust.go_back(ids, now))
+            || self.trust.review(condition, now).is_some();
+        if has_moved {
+            self.incumbent = None;
+            self.posts.values_mut().for_each(|post| *post = Post::new(post.origin, now));
+            self.weigh_sentinels(now);
+        }
+        has_moved
     }
 
     /// Notices which addresses lead to another process than before, and who claims the role.
@@ -213,7 +293,7 @@ impl Group {
                 overlap: None,
                 endorsed: false,
             });
-            post.claim = (!seen.report.info.is_replica).then_some(claim);
+            post.claim = (post.trusted && !seen.report.info.is_replica).then_some(claim);
         }
     }
 
@@ -260,7 +340,7 @@ impl Group {
 }
 
 impl Seat {
-    fn elected(address: &Address, identity: Identity) -> Self {
+    fn of(address: &Address, identity: Identity) -> Self {
         Self { identity, ..Self::new(address.clone()) }
     }
 }

@@ -45,6 +45,7 @@ impl Pair {
             sent: at,
             received: at,
             greeted_as_replica: false,
+            socket: Id(1),
         };
         self.roster.record(&address, Ok(report));
     }

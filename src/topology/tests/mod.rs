@@ -3,4 +3,6 @@
 mod gauge;
 mod replay;
 mod simulation;
+mod simulation_of_foreign_clusters;
+mod simulation_of_foreign_groups;
 mod world;

@@ -94,9 +94,9 @@ fn a_dragonfly_identity_changes_with_the_process_or_the_role() {
     ]
     .map(|name| info(DRAGONFLY, name));
     assert_eq!(primary.replid, replica.replid);
-    assert!(!primary.identity().agrees_with(replica.identity()));
-    assert!(!primary.identity().agrees_with(promoted.identity()));
-    assert!(!replica.identity().agrees_with(empty.identity()));
+    assert!(!primary.identity().may_be(replica.identity()));
+    assert!(!primary.identity().may_be(promoted.identity()));
+    assert!(!replica.identity().may_be(empty.identity()));
 }
 
 fn asked() -> Address {
@@ -181,18 +181,17 @@ fn a_map_replaces_the_one_in_use_only_if_it_is_newer_or_confirmed() {
     };
     let current = of(1, 16383, 5);
     let minority = SlotMap { down: true, ..of(2, 16383, 5) };
-    let rebuilt = SlotMap { ids: [Id(2)].into_iter().collect(), ..of(2, 16383, 1) };
     let review = |offer: &SlotMap| current.review(offer, &asked());
     assert_eq!(review(&of(2, 16383, 6)), Review::Adopt);
     assert_eq!(review(&SlotMap { epoch: 6, ..minority.clone() }), Review::Adopt);
     assert_eq!(review(&of(2, 16383, 5)), Review::Confirm(node(2)));
     assert_eq!(current.review(&of(2, 16383, 5), &node(2)), Review::Adopt);
-    let doubted = [of(1, 100, 5), rebuilt, of(2, 16383, 4), minority, SlotMap::default()];
+    let doubted = [of(1, 100, 5), of(2, 16383, 4), minority, SlotMap::default()];
     assert!(doubted.iter().all(|offer| review(offer) == Review::Doubt));
     let taken = |seconds| {
         doubted.iter().filter(|it| current.yields_to(it, Duration::from_secs(seconds))).count()
     };
-    assert_eq!([0, 1, 29, 30, 9999].map(taken), [0, 2, 2, 4, 4]);
+    assert_eq!([0, 1, 29, 30, 9999].map(taken), [0, 1, 1, 3, 3]);
 }
 
 #[test]

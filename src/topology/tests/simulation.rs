@@ -48,7 +48,11 @@ struct Run<'a> {
     tally: &'a mut Tally,
 }
 
-fn scan(world: &World, group: &mut Group, roster: &mut Roster, epoch: u64) -> Layout {
+pub(super) fn schedules() -> u64 {
+    std::env::var("KEYWAY_SCHEDULES").map_or(2000, |count| count.parse().unwrap())
+}
+
+pub(super) fn scan(world: &World, group: &mut Group, roster: &mut Roster, epoch: u64) -> Layout {
     let mut wave: Vec<_> = group.addresses().cloned().collect();
     while !wave.is_empty() {
         for address in &wave {
@@ -92,7 +96,7 @@ impl Run<'_> {
     fn reach(&self, member: &Member) -> Option<usize> {
         let node = self.world.index(&member.address);
         let is_up = self.world.nodes[node].state == State::Up;
-        (is_up && self.world.info(node).identity().agrees_with(member.identity)).then_some(node)
+        (is_up && member.identity.is_met_by(self.world.info(node).identity())).then_some(node)
     }
 
     fn primary(&self) -> Option<usize> {
@@ -268,7 +272,7 @@ impl Run<'_> {
 
 #[test]
 fn the_promises_hold_over_random_schedules_of_faults() {
-    let schedules = std::env::var("KEYWAY_SCHEDULES").map_or(2000, |count| count.parse().unwrap());
+    let schedules = schedules();
     let (freshness, mut tally) = (Freshness::new(), Tally::default());
     for seed in 0..schedules {
         let mut rng = Rng::with_seed(seed);
@@ -279,7 +283,7 @@ fn the_promises_hold_over_random_schedules_of_faults() {
             rng,
             truth: 0,
             steady_since: world.now,
-            group: Group::new(&[entry], &[], world.now),
+            group: Group::new(&[entry], false, &[], world.now),
             world,
             roster: Roster::default(),
             gauge: Gauge::new(MAX_LAG, false),
@@ -314,7 +318,7 @@ fn the_promises_hold_over_random_schedules_of_faults() {
 fn an_address_is_forgotten_only_when_it_has_long_had_nothing_to_do_with_a_working_group() {
     let mut world = World::new(4, false);
     let (mut group, mut roster) =
-        (Group::new(&world.addresses[..1], &[], world.now), Roster::default());
+        (Group::new(&world.addresses[..1], false, &[], world.now), Roster::default());
     let mut known_after = |world: &mut World, seconds| {
         world.pass(Duration::from_secs(seconds));
         scan(world, &mut group, &mut roster, 0);

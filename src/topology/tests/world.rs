@@ -30,6 +30,10 @@ pub(super) struct Process {
     pub(super) asleep_until: Instant,
     pub(super) lag: Duration,
     pub(super) log: Vec<Write>,
+    /// It is dead, and its address leads to this node.
+    pub(super) replaced_by: Option<usize>,
+    /// Another group would let it sync.
+    pub(super) syncs_with_strangers: bool,
     run: Id,
     started: Instant,
     replid: Id,
@@ -48,19 +52,24 @@ pub(super) struct World {
 impl World {
     /// Node 0 is the primary, and the others are in sync with it.
     pub(super) fn new(size: usize, dragonfly: bool) -> Self {
-        let addresses =
-            (0..size).map(|index| Address::tcp("world.test", index as u16 + 1)).collect();
-        let mut world =
-            Self { dragonfly, now: Instant::now(), nodes: Vec::new(), addresses, ids: 0 };
-        for index in 0..size {
-            let process = world.process((index > 0).then_some(0));
-            world.nodes.push(process);
-        }
-        world.pass(Duration::from_secs(5));
+        let (nodes, addresses) = (Vec::new(), Vec::new());
+        let mut world = Self { dragonfly, now: Instant::now(), nodes, addresses, ids: 0 };
+        world.add_group(size);
         world
     }
 
-    fn id(&mut self) -> Id {
+    /// Adds a primary and its replicas. As in Kubernetes, every node has the same port.
+    pub(super) fn add_group(&mut self, size: usize) {
+        let primary = self.nodes.len();
+        for index in primary..primary + size {
+            let process = self.process((index > primary).then_some(primary));
+            self.nodes.push(process);
+            self.addresses.push(Address::tcp(&format!("node{index}.test"), 6379));
+        }
+        self.pass(Duration::from_secs(5));
+    }
+
+    pub(super) fn id(&mut self) -> Id {
         self.ids += 1;
         Id(self.ids)
     }
@@ -74,6 +83,8 @@ impl World {
             asleep_until: self.now,
             lag: Duration::ZERO,
             log: Vec::new(),
+            replaced_by: None,
+            syncs_with_strangers: false,
             run,
             started: self.now,
             replid: run,
@@ -82,15 +93,22 @@ impl World {
         }
     }
 
+    /// The node that `address` leads to.
     pub(super) fn index(&self, address: &Address) -> usize {
-        usize::from(address.port().unwrap()) - 1
+        let node = self.addresses.iter().position(|other| other == address).unwrap();
+        self.nodes[node].replaced_by.unwrap_or(node)
+    }
+
+    /// The node that a replica copies, or tries to.
+    pub(super) fn source(&self, replica: usize) -> Option<usize> {
+        let Process { upstream, syncs_with_strangers, .. } = self.nodes[replica];
+        self.nodes[upstream?].replaced_by.filter(|_| syncs_with_strangers).or(upstream)
     }
 
     fn unlink_from(&mut self, node: usize) {
-        self.nodes
-            .iter_mut()
-            .filter(|it| it.upstream == Some(node))
-            .for_each(|it| it.linked = false);
+        for replica in 0..self.nodes.len() {
+            self.nodes[replica].linked &= self.source(replica) != Some(node);
+        }
     }
 
     pub(super) fn kill(&mut self, node: usize) {
@@ -128,7 +146,7 @@ impl World {
     pub(super) fn pass(&mut self, time: Duration) {
         self.now += time;
         for node in 0..self.nodes.len() {
-            let Some(upstream) = self.nodes[node].upstream else { continue };
+            let Some(upstream) = self.source(node) else { continue };
             let [own, source] = self.nodes.get_disjoint_mut([node, upstream]).unwrap();
             let feeds = source.upstream.is_none() || (source.linked && !self.dragonfly);
             if own.state != State::Up || source.state != State::Up || !feeds {
@@ -148,8 +166,8 @@ impl World {
     pub(super) fn info(&self, node: usize) -> Info {
         let process = &self.nodes[node];
         let is_attached = |other: &usize| {
-            let other = &self.nodes[*other];
-            other.upstream == Some(node) && other.linked && other.state != State::Dead
+            let Process { linked, state, .. } = self.nodes[*other];
+            self.source(*other) == Some(node) && linked && state != State::Dead
         };
         let listed = |other: usize| Listed {
             address: self.addresses[other].clone(),
@@ -194,6 +212,7 @@ impl World {
             sent: self.now,
             received: self.now,
             greeted_as_replica: process.was_replica,
+            socket: process.run,
         })
     }
 }

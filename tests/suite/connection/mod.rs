@@ -1,6 +1,7 @@
 //! One connection under cancellation, timeouts and a faulty network.
 
 mod at_most_once;
+mod late_writes;
 mod outcomes;
 mod recovery;
 mod replies;

@@ -2,7 +2,7 @@
 
 mod addresses;
 mod dragonfly;
-mod drills;
+pub(crate) mod drills;
 mod entry;
 mod load;
 mod own_writes;

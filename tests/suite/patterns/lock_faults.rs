@@ -57,6 +57,8 @@ async fn a_cancelled_acquire_gives_back_what_it_won() {
 async fn a_request_that_arrives_after_its_withdrawal_takes_nothing() {
     // Dragonfly mostly drops the commands of a connection that has closed, so none arrives late.
     let server = keyway_testkit::Options::new().redis_or_valkey().server().await;
+    // Otherwise the client would have the old connection killed.
+    server.call(["ACL", "SETUSER", "default", "-client"]).await;
     let (slow, _, near) = near_and_far(&server).await;
     // The request sticks in `slow`, and the next connection goes round it.
     let front = Proxy::start(slow.addr()).await;

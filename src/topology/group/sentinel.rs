@@ -1,0 +1,111 @@
+//! What the sentinels say, and whose word counts.
+//!
+//! The smallest ACL does not let a sentinel tell its own id, so one is known by the primary that it
+//! watches, and from then on by its socket. Among ours, the answer with the highest configuration
+//! epoch counts, and among equals the one that changed last.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use super::Incumbent;
+use crate::{
+    Address,
+    topology::{
+        Id,
+        trust::{FORGET_AFTER, Trust},
+    },
+};
+
+/// How long an answer outranks those with a lower epoch, which sentinels that were reset give.
+const ANSWER_LASTS: Duration = Duration::from_secs(10);
+
+/// One sentinel's answer about the service.
+#[derive(Clone, Debug)]
+pub(crate) struct SentinelReport {
+    /// Stands for the socket that carried it.
+    pub(crate) socket: Id,
+    pub(crate) epoch: u64,
+    pub(crate) primary: Address,
+    /// The process that the sentinel last found at that address, and whether it answers there now.
+    pub(crate) run_id: Option<Id>,
+    pub(crate) is_up: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Opinions {
+    by_sentinel: BTreeMap<Address, Opinion>,
+    /// The primary, according to our sentinels. When none answers, the last answer stands.
+    pub(super) named: Option<Address>,
+}
+
+struct Opinion {
+    report: SentinelReport,
+    heard: Instant,
+    /// When the sentinel was seen to change its mind.
+    changed: Option<Instant>,
+    is_ours: bool,
+    /// It answered the last question.
+    answers: bool,
+}
+
+impl SentinelReport {
+    pub(super) fn ids(&self) -> Vec<Id> {
+        self.run_id.into_iter().chain([self.socket]).collect()
+    }
+
+    fn names(&self, Incumbent { seat, report, .. }: &Incumbent) -> bool {
+        self.primary == seat.address
+            && self.run_id.zip(report.info.run_id).is_none_or(|(watched, ours)| watched == ours)
+    }
+}
+
+impl Opinions {
+    /// Records an answer, or the lack of one.
+    pub(super) fn record(&mut self, from: &Address, report: Option<SentinelReport>, now: Instant) {
+        let Some(report) = report else {
+            self.by_sentinel.get_mut(from).into_iter().for_each(|it| it.answers = false);
+            return;
+        };
+        let before = self.by_sentinel.get(from).filter(|was| was.report.socket == report.socket);
+        let changed = before.and_then(|was| {
+            if was.report.primary == report.primary { was.changed } else { Some(now) }
+        });
+        let opinion = Opinion { report, heard: now, changed, is_ours: false, answers: true };
+        self.by_sentinel.insert(from.clone(), opinion);
+    }
+
+    /// Works out which sentinels are ours, and whom they name.
+    pub(super) fn weigh(&mut self, trust: &mut Trust, incumbent: Option<&Incumbent>, now: Instant) {
+        let age = |opinion: &Opinion| now.saturating_duration_since(opinion.heard);
+        self.by_sentinel.retain(|_, opinion| age(opinion) < FORGET_AFTER);
+        for opinion in self.by_sentinel.values_mut() {
+            let report = &opinion.report;
+            opinion.is_ours = !trust.is_established()
+                || trust.knows(&report.ids())
+                || incumbent.is_some_and(|incumbent| report.names(incumbent));
+            trust.extend(opinion.is_ours.then_some(report.socket), now);
+        }
+        let ours = self.by_sentinel.values().filter(|it| it.is_ours && age(it) < ANSWER_LASTS);
+        let is_named = |it: &Opinion| self.named.as_ref() == Some(&it.report.primary);
+        if let Some(best) = ours.max_by_key(|it| (it.report.epoch, it.changed, is_named(it))) {
+            self.named = Some(best.report.primary.clone());
+        }
+    }
+
+    pub(super) fn is_ours(&self, sentinel: &Address) -> bool {
+        self.by_sentinel.get(sentinel).is_some_and(|opinion| opinion.is_ours)
+    }
+
+    /// Whether any of our sentinels answers.
+    pub(super) fn are_present(&self) -> bool {
+        self.by_sentinel.values().any(|opinion| opinion.is_ours && opinion.answers)
+    }
+
+    /// The ids that each other sentinel shows, if its primary is up.
+    pub(super) fn strangers(&self) -> impl Iterator<Item = Vec<Id>> {
+        let strangers = self.by_sentinel.values().filter(|it| !it.is_ours && it.answers);
+        strangers.filter(|it| it.report.is_up).map(|it| it.report.ids())
+    }
+}

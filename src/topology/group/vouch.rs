@@ -1,0 +1,134 @@
+//! The reasons to take a server for one of the group.
+//!
+//! Sharing an id with a member is the usual one. The others cover servers that are ours and cannot
+//! show it yet: a replica before its first sync, and a primary that has restarted empty.
+
+use std::time::Instant;
+
+use super::{Group, Origin, Post, Tie};
+use crate::{
+    Address,
+    topology::{Id, Info, Roster, Sighting, trust::LONG_ABSENCE},
+};
+
+/// What one scan knows of the group.
+pub(super) struct Evidence<'a> {
+    pub(super) group: &'a Group,
+    pub(super) roster: &'a Roster,
+    pub(super) now: Instant,
+}
+
+/// The server that answers at an address now.
+#[derive(Clone, Copy)]
+pub(super) struct Answer<'a> {
+    pub(super) address: &'a Address,
+    pub(super) post: &'a Post,
+    pub(super) seen: &'a Sighting,
+}
+
+impl<'a> Answer<'a> {
+    pub(super) fn info(&self) -> &'a Info {
+        &self.seen.report.info
+    }
+
+    /// The ids of its process.
+    pub(super) fn runs(&self) -> impl Iterator<Item = Id> + use<> {
+        self.info().unique_id().into_iter().chain([self.seen.run])
+    }
+
+    /// Whether it copies the address that it copied when the primary last served. Its pointing
+    /// there then says nothing for whichever process has the address now.
+    fn kept_its_upstream(&self) -> bool {
+        self.post.tie == Some(Tie::Replica(self.info().upstream.clone()))
+    }
+
+    /// The ids that can tie it to a group. A replica that was not re-pointed holds the data of
+    /// whoever took its primary's address, so only that data speaks for it.
+    pub(super) fn ids(&self) -> Vec<Id> {
+        let info = self.info();
+        let is_a_copy = info.is_synced() && info.replid.is_some() && self.kept_its_upstream();
+        self.runs().filter(|_| !is_a_copy).chain(info.replid).chain(info.replid2).collect()
+    }
+}
+
+impl<'a> Evidence<'a> {
+    pub(super) fn answers(&self) -> impl Iterator<Item = Answer<'a>> + use<'a> {
+        let (roster, now) = (self.roster, self.now);
+        self.group.posts.iter().filter_map(move |(address, post)| {
+            Some(Answer { address, post, seen: roster.current(address, now)? })
+        })
+    }
+
+    pub(super) fn vouches_for(&self, answer: Answer<'_>) -> bool {
+        let Group { trust, incumbent, .. } = self.group;
+        let is_given = answer.post.is_given() || self.is_named(answer);
+        // Servers that show no history can be known only by the addresses that they were given.
+        let shows_no_history = |info: &Info| info.replid.is_none();
+        let has_only_its_address = shows_no_history(answer.info())
+            && incumbent.as_ref().is_none_or(|it| shows_no_history(&it.report.info));
+        // A primary that has died still speaks for the replicas that had yet to answer.
+        let last = incumbent.iter().map(|it| (&it.seat.address, &it.report.info, false));
+        let members = self.answers().filter(|member| member.post.trusted);
+        let mut members =
+            members.map(|it| (it.address, it.info(), it.kept_its_upstream())).chain(last);
+
+        trust.knows(&answer.ids())
+            || (is_given && (!trust.is_established() || has_only_its_address))
+            || (self.is_named(answer) && (incumbent.is_none() || answer.post.confirmed.is_none()))
+            || members.any(|member| are_linked(member, answer))
+            || self.has_taken_over(answer)
+    }
+
+    fn is_named(&self, answer: Answer<'_>) -> bool {
+        self.group.named() == Some(answer.address)
+    }
+
+    /// Whether a primary with no known id is the successor of ours, at the same address.
+    fn has_taken_over(&self, answer: Answer<'_>) -> bool {
+        let Some(incumbent) = &self.group.incumbent else { return false };
+        let (info, post, is_named) = (answer.info(), answer.post, self.is_named(answer));
+        let is_incumbent = |it: Answer<'_>| it.runs().any(|run| incumbent.runs.contains(&run));
+        let is_vacant = post.tie == Some(Tie::Primary) && !self.answers().any(is_incumbent);
+        if info.is_replica || !(is_vacant || is_named) {
+            return false;
+        }
+        // Uptime is in whole seconds.
+        let is_young = post.confirmed.zip(info.uptime).is_none_or(|(confirmed, uptime)| {
+            uptime <= answer.seen.report.received.saturating_duration_since(confirmed).as_secs() + 1
+        });
+        let was_ours = |address: &Address| {
+            incumbent.report.info.lists(address)
+                || self.group.posts.get(address).is_some_and(|post| post.confirmed.is_some())
+        };
+        let looks_restarted = is_young && info.replicas.iter().all(|it| was_ours(&it.address));
+        let attaches = |replica: Answer<'_>| {
+            self.group.trust.knows(&Vec::from_iter(replica.runs()))
+                && (info.lists(replica.address) || replica.info().replid == info.replid)
+        };
+        let has_waited = post.run == Some(answer.seen.run)
+            && post.former.is_some_and(|(_, changed)| changed + LONG_ABSENCE <= self.now);
+        let is_seed = matches!(post.origin, Origin::Seed(_));
+
+        // Sentinels, where they are the seeds, take any process at the address for their primary.
+        (!is_named && self.group.trust.has_every_seed(&answer.ids()))
+            || (looks_restarted && (is_named || self.answers().any(attaches)))
+            || (has_waited && (is_named || (is_seed && looks_restarted)))
+    }
+}
+
+/// Whether a member and another server name each other as primary and replica. That counts where
+/// they cannot show a shared history: one has not synced yet, or the servers show none at all.
+fn are_linked(
+    (member_at, member, kept_its_upstream): (&Address, &Info, bool),
+    other: Answer<'_>,
+) -> bool {
+    let (other_at, other) = (other.address, other.info());
+    let untold = member.replid.is_none() || other.replid.is_none();
+    let is_upstream = !kept_its_upstream && member.upstream.as_ref() == Some(other_at) && {
+        let lists_member = other.replicas.iter().any(|it| it.address.port() == member.port);
+        if member.is_synced() { untold } else { lists_member || other.lists(member_at) }
+    };
+    let is_replica = member.lists(other_at)
+        && if other.is_synced() { untold } else { other.upstream.as_ref() == Some(member_at) };
+    is_upstream || is_replica
+}

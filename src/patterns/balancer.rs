@@ -17,7 +17,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::trouble::is_outage;
+use super::trouble::{is_out_of_memory, is_outage};
 use crate::{Client, Command, Commands, Error, ErrorKind, IntoConfig, Outcome, Result};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(200);
@@ -215,7 +215,7 @@ impl Balancer {
         mut attempt: impl FnMut(&'a Site) -> F,
     ) -> Result<(&'a Site, R)> {
         let started = Instant::now();
-        let (mut unknown, mut last) = (None, None);
+        let (mut unknown, mut last, mut pause) = (None, None, RETRY_PAUSE);
         loop {
             for site in self.candidates().into_iter().filter(|site| site.is_healthy()) {
                 let error = match attempt(site).await {
@@ -223,7 +223,10 @@ impl Balancer {
                     Err(error) => error,
                 };
                 let site_failed = is_outage(&error) || error.kind() == ErrorKind::Closed;
-                if site_failed {
+                // A full site stays in use for the work that frees memory, as long as the work
+                // that it refuses can move on.
+                let is_full = is_out_of_memory(&error) && error.outcome() == Outcome::NotApplied;
+                if site_failed && !is_full {
                     record(&site.name, &site.healthy, Some(&error));
                 }
                 match error.outcome() {
@@ -238,7 +241,10 @@ impl Balancer {
                     || Error::new(ErrorKind::Unavailable, "no site of the balancer is healthy");
                 return Err(unknown.or(last).unwrap_or_else(none));
             }
-            sleep(RETRY_PAUSE).await;
+            sleep(pause.min(self.wait.saturating_sub(started.elapsed()))).await;
+            if last.is_some() {
+                pause = (pause * 2).min(PROBE_INTERVAL);
+            }
         }
     }
 

@@ -7,7 +7,7 @@ pub(super) fn is_outage(error: &Error) -> bool {
     use ErrorKind::{Connection, Redirect, Timeout, Unavailable};
     matches!(error.kind(), Connection | Redirect | Timeout | Unavailable)
         || matches!(
-            error.code(),
+            cause(error),
             Some("BUSY" | "CLUSTERDOWN" | "LOADING" | "MASTERDOWN" | "READONLY" | "TRYAGAIN")
         )
         || spares_reads(error)
@@ -15,7 +15,26 @@ pub(super) fn is_outage(error: &Error) -> bool {
 
 /// Whether `error` comes from a server that refuses writes for now but still serves reads.
 pub(super) fn spares_reads(error: &Error) -> bool {
-    matches!(error.code(), Some("MISCONF" | "NOREPLICAS" | "OOM"))
+    matches!(cause(error), Some("MISCONF" | "NOREPLICAS" | "OOM"))
+}
+
+/// Whether `error` comes from a server that is at `maxmemory`, and so takes only the writes that
+/// need no memory.
+pub(super) fn is_out_of_memory(error: &Error) -> bool {
+    cause(error) == Some("OOM")
+}
+
+/// The server's code. Redis 6.2 and Dragonfly put that of a script's command inside an `ERR`, and
+/// Dragonfly has none for a lack of memory.
+fn cause(error: &Error) -> Option<&str> {
+    let message = error.message();
+    match error.code()? {
+        "ERR" if message.contains("Out of memory") => Some("OOM"),
+        "ERR" if message.starts_with("ERR Error running script") => {
+            message.split(' ').find_map(|word| word.strip_prefix('-'))
+        }
+        code => Some(code),
+    }
 }
 
 /// The error for a key that holds something else than a pattern expects.
@@ -29,5 +48,24 @@ pub(super) fn foreign(expected: &str) -> Error {
 pub(super) fn spawn(chore: impl Future<Output = ()> + Send + 'static) {
     if let Ok(runtime) = tokio::runtime::Handle::try_current() {
         runtime.spawn(chore);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refused_write_is_recognised_inside_a_script_s_error() {
+        let script = "ERR Error running script (call to f_1): @user_script:9: @user_script: 9:";
+        for (text, refused) in [
+            (format!("{script} -OOM command not allowed when used memory > 'maxmemory'."), true),
+            (format!("{script} -MISCONF Errors writing to the AOF file"), true),
+            (format!("{script} -ERR Out of memory"), true),
+            (format!("{script} Unknown Redis command called from Lua script"), false),
+            ("ERR Out of memory".to_owned(), true),
+        ] {
+            assert_eq!(spares_reads(&Error::from_server(text.as_bytes())), refused, "{text}");
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! A stream consumer delivers every entry at least once.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::mpsc, time::Duration};
 
 use keyway::{
     Client, ErrorKind,
@@ -8,9 +8,12 @@ use keyway::{
     patterns::{Consumer, Delivery},
     prelude::StreamExt,
 };
-use keyway_testkit::{Direction, Proxy, Server, eventually};
+use keyway_testkit::{Direction, Group, Proxy, Server, eventually};
 
-use crate::transactions::deployment::{Deployment, assert_refused, until_blocked};
+use crate::{
+    log::Log,
+    transactions::deployment::{Deployment, assert_refused, until_blocked},
+};
 
 fn consumer(redis: &Client, name: &str) -> Consumer {
     Consumer::new(redis, "{t}jobs", "workers", name).batch(2)
@@ -154,6 +157,130 @@ async fn it_creates_a_lost_group_again_without_skipping_entries() {
         add(&redis, 3).await;
     });
     assert_eq!(taken.0, 3);
+}
+
+#[tokio::test]
+async fn only_new_delivers_what_was_added_since_the_stream_or_the_group_was_lost() {
+    let server = Server::start().await;
+    let redis = Client::connect(server.url()).await.unwrap();
+    for loss in ["restart", "FLUSHALL", "DEL {t}jobs", "XGROUP DESTROY {t}jobs workers"] {
+        server.call(["FLUSHALL"]).await;
+        add(&redis, 0).await;
+        let mut jobs = consumer(&redis, "a").only_new();
+        jobs.join().await.unwrap();
+        if loss == "restart" {
+            server.kill();
+            server.restart_empty().await;
+        } else {
+            server.call(loss.split(' ')).await;
+        }
+        server.call(["XADD", "{t}jobs", "*", "number", "1"]).await;
+        assert_eq!(take(&mut jobs).await.0, 1, "after {loss}");
+    }
+}
+
+#[tokio::test]
+async fn only_new_delivers_a_new_stream_whose_ids_repeat_the_old_ones() {
+    let server = Server::start().await;
+    let redis = Client::connect(server.url()).await.unwrap();
+    let add =
+        async |id: &str, number: &str| server.call(["XADD", "{t}jobs", id, "n", number]).await;
+    let mut jobs = consumer(&redis, "a").only_new();
+    jobs.join().await.unwrap();
+    add("2", "0").await;
+    assert_eq!(take(&mut jobs).await.0, 0);
+    server.call(["FLUSHALL"]).await;
+    for id in ["1", "2", "3"] {
+        add(id, id).await;
+    }
+    for expected in 1..=3 {
+        assert_eq!(take(&mut jobs).await.0, expected);
+    }
+}
+
+#[tokio::test]
+async fn only_new_delivers_what_was_added_since_a_failover_lost_the_group() {
+    let group = Group::start(1).await;
+    let (primary, heir) = (group.primary(), group.replica(0));
+    let link = group.proxy_link(&heir).await;
+    let redis = Client::connect(group.seeds_url()).await.unwrap();
+    add(&redis, 0).await;
+    group.sync().await;
+    link.pause(Direction::Replies);
+    let mut jobs = consumer(&redis, "a").only_new();
+    jobs.join().await.unwrap();
+    primary.kill();
+    group.promote(&heir).await;
+    heir.call(["XADD", "{t}jobs", "*", "number", "1"]).await;
+    assert_eq!(take(&mut jobs).await.0, 1);
+}
+
+#[tokio::test]
+async fn only_new_delivers_what_a_lost_group_had_pending_or_unread() {
+    for joins_late in [false, true] {
+        let server = Server::start().await;
+        let redis = Client::connect(format!("{}?protocol=2", server.url())).await.unwrap();
+        add(&redis, 0).await;
+        let mut jobs = consumer(&redis, "a").only_new().batch(1);
+        let mut other = Consumer::new(&redis, "{t}jobs", "workers", b"\xff").only_new().batch(1);
+        other.join().await.unwrap();
+        for number in 1..=3 {
+            add(&redis, number).await;
+        }
+        drop(other.next().await.unwrap());
+        if joins_late {
+            jobs.join().await.unwrap();
+        } else {
+            assert_eq!(take(&mut jobs).await.0, 2);
+        }
+        redis.xgroup_destroy("{t}jobs", "workers").await.unwrap();
+        for expected in 1..=3 {
+            assert_eq!(take(&mut jobs).await.0, expected);
+        }
+    }
+}
+
+#[tokio::test]
+async fn pending_entries_that_were_trimmed_are_reported_and_leave_the_pending_list() {
+    for deployment in Deployment::all().await {
+        let redis = deployment.connect().await;
+        // The first finds them under its own name, and the second by claiming.
+        for (name, claim_after) in [("dead", 60_000), ("heir", 1)] {
+            redis.del(["{t}jobs"]).await.unwrap();
+            let ids = [add(&redis, 0).await, add(&redis, 1).await, add(&redis, 2).await];
+            drop(consumer(&redis, "dead").batch(3).next().await.unwrap());
+            redis.xtrim("{t}jobs", keyway::cmd::Trim::max_len(1)).await.unwrap();
+
+            let (log, (report, reported)) = (Log::capture(), mpsc::channel());
+            let mut jobs = consumer(&redis, name)
+                .claim_after(Duration::from_millis(claim_after))
+                .on_deleted(move |id| report.send(id).unwrap());
+            assert_eq!(take(&mut jobs).await, (2, true));
+            assert_eq!(reported.try_iter().collect::<Vec<_>>(), ids[..2]);
+            assert_eq!(pending(&redis).await, 0);
+            assert!(log.warnings().iter().any(|line| line.contains("trimmed")));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_trimmed_entry_is_reported_when_the_reply_to_its_claim_is_lost() {
+    let server = Server::start().await;
+    let proxy = Proxy::start(server.addr()).await;
+    let redis = Client::connect(format!("{}?direct=true", proxy.url())).await.unwrap();
+    let id = add(&redis, 0).await;
+    drop(consumer(&redis, "dead").next().await.unwrap());
+    redis.xdel("{t}jobs", [id]).await.unwrap();
+
+    let (rule, (report, reported)) = (proxy.drop_reply_to("CLAIM"), mpsc::channel());
+    let mut jobs = consumer(&redis, "heir")
+        .claim_after(Duration::from_millis(20))
+        .on_deleted(move |id| report.send(id).unwrap());
+    tokio::select! {
+        _ = jobs.next() => panic!("the stream is empty"),
+        () = eventually("it is reported", async || reported.try_recv() == Ok(id)) => {}
+    }
+    assert_eq!(rule.count(), 1);
 }
 
 #[tokio::test]

@@ -3,18 +3,29 @@
 //! An entry stays pending until it is acknowledged, and every pending entry is delivered again:
 //! to its consumer when that starts or loses a reply, and to any consumer once it has lain idle.
 
+mod checkpoint;
+mod delivery;
+mod group;
+
 use std::{
-    collections::VecDeque,
+    collections::{HashSet, VecDeque},
     fmt,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use bytes::Bytes;
-use futures::Stream;
+use futures::{Stream, future::try_join_all};
+use parking_lot::Mutex;
 
+pub use self::delivery::Delivery;
+use self::{
+    checkpoint::{Checkpoint, Checkpoints},
+    group::{Group, Unread},
+};
+use super::trouble::is_outage;
 use crate::{
-    Client, Error, ErrorKind, FromReply, Reader, Result,
+    Client, Error, ErrorKind, Result,
     cmd::{StreamEntry, StreamId, StreamPosition},
 };
 
@@ -24,11 +35,15 @@ const LONGEST_BLOCK: Duration = Duration::from_secs(2);
 /// The longest pause after a failure that may pass.
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
+/// How many batches of pending entries one step of the search for idle ones looks at.
+const BATCHES_SEARCHED: usize = 10;
+
 /// Reads a stream as one member of a consumer group, at least once for each entry.
 ///
 /// It creates the stream and the group if they are missing, delivers the entries that were pending
 /// under its name, and then new ones. In between it claims entries that any consumer, itself
-/// included, has left unacknowledged for [`claim_after`](Self::claim_after).
+/// included, has left unacknowledged for [`claim_after`](Self::claim_after). If the stream or the
+/// group is lost, it creates them again and delivers what was added since.
 ///
 /// ```no_run
 /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
@@ -51,7 +66,10 @@ pub struct Consumer {
     from_end: bool,
     batch: usize,
     claim_after: Duration,
+    on_deleted: Option<Box<dyn Fn(StreamId) + Send + Sync>>,
     joined: bool,
+    /// Present once it has joined with `only_new`.
+    checkpoints: Option<Arc<Mutex<Checkpoints>>>,
     fetched: VecDeque<Delivery>,
     /// Entries after this id may be pending under its name and not yet delivered.
     backlog: Option<StreamId>,
@@ -60,21 +78,9 @@ pub struct Consumer {
     /// Where the search for idle entries goes on, and when the last one ended.
     sweep: Option<StreamId>,
     swept: Instant,
-}
-
-struct Group {
-    redis: Client,
-    stream: Bytes,
-    name: Bytes,
-}
-
-/// An entry's fields as they came, so that one which does not convert holds up no other.
-struct Unread(Bytes);
-
-impl FromReply for Unread {
-    fn from_reply(reply: &mut Reader<'_>) -> Result<Self> {
-        reply.frame().map(Self)
-    }
+    /// The idle entries that it is claiming. XCLAIM drops a deleted entry from the pending list, so
+    /// this must outlast a lost reply for that entry to be reported.
+    claiming: Vec<StreamId>,
 }
 
 impl Consumer {
@@ -94,16 +100,21 @@ impl Consumer {
             from_end: false,
             batch: 10,
             claim_after: Duration::from_secs(60),
+            on_deleted: None,
             joined: false,
+            checkpoints: None,
             fetched: VecDeque::new(),
             backlog: Some(StreamId::ZERO),
             newest: StreamId::ZERO,
             sweep: Some(StreamId::ZERO),
             swept: Instant::now(),
+            claiming: Vec::new(),
         }
     }
 
-    /// Makes a group that has to be created skip the entries that are already in the stream.
+    /// Makes a group that has to be created at the first [`join`](Self::join) skip the entries that
+    /// are already in the stream. A group that is lost later starts again before its oldest entry
+    /// that this consumer does not know to be acknowledged.
     pub fn only_new(self) -> Self {
         Self { from_end: true, ..self }
     }
@@ -119,28 +130,42 @@ impl Consumer {
         Self { claim_after: time, ..self }
     }
 
+    /// Calls `report` with the id of each pending entry that was trimmed or deleted before it could
+    /// be delivered again. The entry then leaves the pending list. An id may be reported twice.
+    ///
+    /// With or without this, such entries are logged as a warning.
+    pub fn on_deleted(self, report: impl Fn(StreamId) + Send + Sync + 'static) -> Self {
+        Self { on_deleted: Some(Box::new(report)), ..self }
+    }
+
     /// Creates the stream and the group now, if they are missing, instead of at the first read.
     ///
     /// # Errors
     ///
-    /// When an option is zero, the key holds another type, or no primary answers in time.
+    /// When an option is zero, the key holds another type, no primary answers in time, or the
+    /// group is missing and the server refuses to create it.
     pub async fn join(&mut self) -> Result<()> {
         if self.batch == 0 || self.claim_after.is_zero() {
             return Err(Error::new(ErrorKind::Usage, "`batch` and `claim_after` cannot be zero"));
         }
-        let Group { redis, stream, name } = &*self.group;
-        let start = match self.newest {
-            _ if !self.from_end => StreamId::ZERO.into(),
-            StreamId::ZERO => StreamPosition::End,
-            // A failover lost the group, and what was added since must not be skipped.
-            newest => newest.into(),
+        let start = match self.checkpoints.as_ref().map(|checkpoints| *checkpoints.lock()) {
+            Some(checkpoints) => checkpoints.latest(&self.group).await?.into(),
+            None if self.from_end => StreamPosition::End,
+            None => StreamId::ZERO.into(),
         };
-        // Dragonfly 1.40 crashes when asked to create a stream under a key of another type.
-        redis.xlen(stream).await?;
-        match redis.xgroup_create(stream, name, start).create_stream().idempotent().await {
-            Err(error) if error.code() != Some("BUSYGROUP") => return Err(error),
-            _ => self.joined = true,
+        self.group.create(start).await?;
+        if self.from_end {
+            let checkpoints = self.checkpoints.get_or_insert_default();
+            match Checkpoint::of(&self.group).await {
+                Ok(joined) => *checkpoints.lock() = Checkpoints { joined, acknowledged: None },
+                Err(error) if is_outage(&error) => return Err(error),
+                // Without a checkpoint, a lost group repeats entries but skips none.
+                Err(error) => {
+                    tracing::warn!(%error, "a stream consumer cannot see its group's position")
+                }
+            }
         }
+        self.joined = true;
         Ok(())
     }
 
@@ -159,7 +184,11 @@ impl Consumer {
             if !may_pass(&error) {
                 return Err(error);
             }
-            self.joined &= error.code() != Some("NOGROUP");
+            if error.code() == Some("NOGROUP") {
+                // The next stream's ids may be lower than this one's.
+                (self.joined, self.newest, self.backlog) =
+                    (false, StreamId::ZERO, Some(StreamId::ZERO));
+            }
             if pause < LONGEST_PAUSE {
                 tracing::warn!(%error, "a stream consumer could not read, and will try again");
             }
@@ -182,7 +211,10 @@ impl Consumer {
         if let Some(after) = self.backlog {
             return self.read_backlog(after).await;
         }
-        if self.sweep.is_some() || self.until_sweep().is_zero() {
+        if self.claiming.is_empty() && (self.sweep.is_some() || self.until_sweep().is_zero()) {
+            self.find_idle().await?;
+        }
+        if !self.claiming.is_empty() {
             self.claim().await?;
         }
         if self.fetched.is_empty() { self.read_new().await } else { Ok(()) }
@@ -193,32 +225,71 @@ impl Consumer {
     }
 
     async fn read_backlog(&mut self, after: StreamId) -> Result<()> {
-        let group = self.group.clone();
-        let Group { redis, stream, name } = &*group;
+        let Group { redis, stream, name } = &*self.group;
         let read = redis.xreadgroup_pending::<(), Unread>([(stream, after)], name, &self.name);
         let entries = only_stream(read.count(self.batch).await?);
         let last = entries.last().map(|entry| entry.id);
         let (mut live, mut deleted) = (Vec::new(), Vec::new());
         for StreamEntry { id, fields, .. } in entries {
             match fields {
-                Some(fields) => live.push(group.delivery(id, fields, true)),
+                Some(fields) => live.push(self.delivery(id, fields, true)),
                 None => deleted.push(id),
             }
         }
-        redis.xack(stream, name, deleted).await?;
+        self.discard(&deleted).await?;
         self.fetched.extend(live);
         (self.backlog, self.newest) = (last, self.newest.max(last.unwrap_or_default()));
         Ok(())
     }
 
+    /// XAUTOCLAIM would do this and the claim in one, but only its reply names the deleted entries
+    /// that it drops, and on Redis 6.2 not even that.
+    async fn find_idle(&mut self) -> Result<()> {
+        let (from, limit) =
+            (self.sweep.unwrap_or_default(), self.batch.saturating_mul(BATCHES_SEARCHED));
+        let pending = self.group.pending(from.., limit.saturating_add(1)).await?;
+        (self.sweep, self.swept) = (None, Instant::now());
+        for (seen, (id, (), idle, _)) in pending.into_iter().enumerate() {
+            if seen == limit || self.claiming.len() == self.batch {
+                self.sweep = Some(id);
+                break;
+            }
+            // After XNACK the time is negative, and the entry is anybody's.
+            if u128::try_from(idle).ok().is_none_or(|idle| idle >= self.claim_after.as_millis()) {
+                self.claiming.push(id);
+            }
+        }
+        Ok(())
+    }
+
     async fn claim(&mut self) -> Result<()> {
         let Group { redis, stream, name } = &*self.group;
-        let from = self.sweep.unwrap_or_default();
-        let claim = redis.xautoclaim::<Unread>(stream, name, &self.name, self.claim_after, from);
-        let page = claim.count(self.batch).await?;
-        (self.sweep, self.swept) = (page.next, Instant::now());
-        self.keep(page.entries, true);
+        let claim = redis.xclaim(stream, name, &self.name, self.claim_after, &self.claiming);
+        let entries: Vec<StreamEntry<Unread>> = claim.await?;
+        let claimed: HashSet<_> = entries.iter().map(|entry| entry.id).collect();
+        self.claiming.retain(|id| !claimed.contains(id));
+        self.keep(entries, true);
+        // The rest have been deleted, unless another consumer was quicker.
+        let found = try_join_all(self.claiming.iter().map(|&id| self.group.last_entry(id..=id)));
+        let rest = self.claiming.iter().zip(found.await?);
+        let deleted: Vec<_> =
+            rest.filter(|(_, entry)| entry.is_none()).map(|(&id, _)| id).collect();
+        self.discard(&deleted).await?;
+        self.claiming.clear();
         Ok(())
+    }
+
+    /// Reports pending entries that are no longer in the stream, and then acknowledges them.
+    async fn discard(&self, deleted: &[StreamId]) -> Result<()> {
+        if deleted.is_empty() {
+            return Ok(());
+        }
+        tracing::warn!(ids = ?deleted, "pending stream entries were trimmed or deleted");
+        if let Some(report) = &self.on_deleted {
+            deleted.iter().copied().for_each(report);
+        }
+        let Group { redis, stream, name } = &*self.group;
+        redis.xack(stream, name, deleted).idempotent().await.map(drop)
     }
 
     async fn read_new(&mut self) -> Result<()> {
@@ -238,14 +309,14 @@ impl Consumer {
     }
 
     fn keep(&mut self, entries: Vec<StreamEntry<Unread>>, again: bool) {
-        let delivery = |entry: StreamEntry<_>| self.group.delivery(entry.id, entry.fields, again);
-        self.fetched.extend(entries.into_iter().map(delivery));
+        for StreamEntry { id, fields, .. } in entries {
+            self.fetched.push_back(self.delivery(id, fields, again));
+        }
     }
-}
 
-impl Group {
-    fn delivery(self: &Arc<Self>, id: StreamId, Unread(fields): Unread, again: bool) -> Delivery {
-        Delivery { group: self.clone(), id, fields, again }
+    fn delivery(&self, id: StreamId, Unread(fields): Unread, again: bool) -> Delivery {
+        let (group, checkpoints) = (self.group.clone(), self.checkpoints.clone());
+        Delivery { group, checkpoints, id, fields, again }
     }
 }
 
@@ -254,8 +325,7 @@ fn only_stream<E>(mut streams: Vec<((), Vec<E>)>) -> Vec<E> {
 }
 
 fn may_pass(error: &Error) -> bool {
-    super::trouble::is_outage(error)
-        || matches!(error.code(), Some("NOGROUP" | "UNBLOCKED" | "MOVED" | "ASK"))
+    is_outage(error) || matches!(error.code(), Some("NOGROUP" | "UNBLOCKED" | "MOVED" | "ASK"))
 }
 
 impl fmt::Debug for Consumer {
@@ -264,72 +334,5 @@ impl fmt::Debug for Consumer {
             .field("batch", &self.batch)
             .field("claim_after", &self.claim_after)
             .finish_non_exhaustive()
-    }
-}
-
-/// One entry from a [`Consumer`], which has an example. Unless it is acknowledged, it comes again.
-///
-/// ```no_run
-/// # async fn run(mut jobs: keyway::patterns::Consumer) -> keyway::Result<()> {
-/// let job = jobs.next().await?;
-/// let fields: Vec<(String, String)> = job.fields()?;
-/// job.ack().await?;
-/// # Ok(()) }
-/// ```
-#[must_use = "an entry that is not acknowledged is delivered again"]
-pub struct Delivery {
-    group: Arc<Group>,
-    id: StreamId,
-    fields: Bytes,
-    again: bool,
-}
-
-impl Delivery {
-    /// The entry's id.
-    pub fn id(&self) -> StreamId {
-        self.id
-    }
-
-    /// The entry's fields, as any type that a hash can be read as.
-    ///
-    /// # Errors
-    ///
-    /// When they do not convert.
-    pub fn fields<F: FromReply>(&self) -> Result<F> {
-        Reader::new(&self.fields).read()
-    }
-
-    /// Whether it was pending already, so that somebody may have worked on it.
-    pub fn is_redelivery(&self) -> bool {
-        self.again
-    }
-
-    /// How often the group has delivered the entry, or 0 if it is no longer pending. Use it to set
-    /// aside an entry that keeps failing.
-    ///
-    /// # Errors
-    ///
-    /// When the primary does not answer in time.
-    pub async fn deliveries(&self) -> Result<u64> {
-        let Group { redis, stream, name } = &*self.group;
-        let pending = redis.xpending_entries(stream, name, self.id..=self.id, 1).await?;
-        Ok(pending.first().map_or(0, |entry| entry.deliveries))
-    }
-
-    /// Tells the group that the entry has been dealt with. It is safe to repeat.
-    ///
-    /// # Errors
-    ///
-    /// When the primary does not answer in time.
-    pub async fn ack(&self) -> Result<()> {
-        let Group { redis, stream, name } = &*self.group;
-        redis.xack(stream, name, [self.id]).idempotent().await.map(drop)
-    }
-}
-
-/// Shows no field or value.
-impl fmt::Debug for Delivery {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Delivery").field("id", &self.id).finish_non_exhaustive()
     }
 }

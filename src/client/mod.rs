@@ -11,6 +11,9 @@ mod transactions;
 
 use std::{fmt, sync::Arc};
 
+use tokio::sync::watch;
+
+pub(crate) use self::life::CloseGuard;
 pub use self::{
     calls::CommandFuture,
     doors::{Cluster, ReplicationClient},
@@ -52,6 +55,8 @@ struct Core {
     dispatcher: Dispatcher,
     discovery: Discovery,
     pubsub: PubSub,
+    /// Whether `close` has been called. Each receiver is a [`CloseGuard`].
+    closing: watch::Sender<bool>,
 }
 
 impl Client {
@@ -79,6 +84,7 @@ impl Client {
                 dispatcher: Dispatcher::new(fleet),
                 discovery,
                 pubsub: PubSub::default(),
+                closing: watch::Sender::new(false),
             }),
             scope: Scope::default(),
             cache: None,

@@ -1,4 +1,5 @@
-//! Ready-made recipes. They use only the public API, so you can also write your own.
+//! Ready-made recipes. They send their commands through the public API, so you can also write your
+//! own. [`Client::close`](crate::Client::close) waits for their background work.
 
 mod balancer;
 mod cache;

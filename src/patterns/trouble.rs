@@ -1,6 +1,6 @@
 //! What the patterns make of a failure.
 
-use crate::{Error, ErrorKind};
+use crate::{Client, Error, ErrorKind};
 
 /// Whether `error` is about the state of a deployment, and not about the command that met it.
 pub(super) fn is_outage(error: &Error) -> bool {
@@ -44,10 +44,15 @@ pub(super) fn foreign(expected: &str) -> Error {
     Error::new(ErrorKind::Conversion, message)
 }
 
-/// Starts `chore` from a destructor, which may run after the runtime has gone.
-pub(super) fn spawn(chore: impl Future<Output = ()> + Send + 'static) {
+/// Starts `task`, which closing `redis` waits for. The caller may be a destructor that runs after
+/// the runtime has gone.
+pub(super) fn spawn(redis: &Client, task: impl Future<Output = ()> + Send + 'static) {
     if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-        runtime.spawn(chore);
+        let open = redis.delay_close();
+        runtime.spawn(async move {
+            task.await;
+            drop(open);
+        });
     }
 }
 

@@ -136,7 +136,7 @@ impl Store {
     pub(super) fn doubt(self: &Arc<Self>, key: &[u8], version: Version) {
         self.journal.doubt(key, version, self.settings.memory());
         if !self.repairing.swap(true, SeqCst) {
-            trouble::spawn(repair(Arc::downgrade(self)));
+            trouble::spawn(&self.redis, repair(Arc::downgrade(self)));
         }
     }
 

@@ -27,6 +27,9 @@ const PERSISTENCE: Duration = Duration::from_secs(60);
 
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
+/// The pause between failed extensions or withdrawals doubles up to this.
+pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
 #[derive(Clone, Copy)]
 pub(super) enum Step {
     Acquire,
@@ -84,10 +87,12 @@ impl Bid {
 
     /// Repeats `step` through an outage until `deadline`.
     pub(super) async fn insist(&mut self, step: Step, deadline: Instant) -> Result<Verdict> {
+        let mut pause = RETRY_PAUSE;
         loop {
             match self.send(step).await {
                 Err(error) if is_outage(&error) && Instant::now() < deadline => {
-                    sleep(RETRY_PAUSE).await
+                    sleep(pause).await;
+                    pause = (pause * 2).min(LONGEST_PAUSE);
                 }
                 answer => return answer,
             }
@@ -99,7 +104,7 @@ impl Drop for Bid {
     fn drop(&mut self) {
         if self.exposed {
             let mut bid = Self { lock: self.lock.clone(), exposed: false, ..*self };
-            trouble::spawn(async move {
+            trouble::spawn(&self.lock.redis, async move {
                 let deadline = Instant::now() + bid.lock.lease + PERSISTENCE;
                 if let Err(error) = bid.insist(Step::Withdraw, deadline).await {
                     tracing::warn!(%error, "a lock could not be given up, and is left to expire");

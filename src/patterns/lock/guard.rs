@@ -1,7 +1,6 @@
-//! A held lock and the task that extends its lease. The lease is counted from before each request
-//! was sent, so it ends here sooner than on the server. A lock once lost stays lost.
+//! A held lock and the task that extends its lease. A lock once lost stays lost.
 
-use std::{fmt, time::Duration};
+use std::fmt;
 
 use tokio::{
     sync::{oneshot, watch},
@@ -9,11 +8,14 @@ use tokio::{
     time::{Instant, sleep_until, timeout_at},
 };
 
-use super::bid::{Bid, RETRY_PAUSE, Step, Verdict};
-use crate::{Error, ErrorKind, Result};
+use super::{
+    bid::{Bid, LONGEST_PAUSE, RETRY_PAUSE, Step, Verdict},
+    lease::Lease,
+};
+use crate::{Client, Error, ErrorKind, Result, client::CloseGuard};
 
 /// Holds a [`Lock`](super::Lock), which has an example, and keeps extending its lease. Dropping it
-/// releases the lock in the background.
+/// releases the lock in the background, which [`Client::close`] waits for.
 ///
 /// ```no_run
 /// # async fn run(lock: keyway::patterns::Lock) -> keyway::Result<()> {
@@ -27,8 +29,25 @@ use crate::{Error, ErrorKind, Result};
 pub struct LockGuard {
     token: u64,
     standing: watch::Receiver<Standing>,
-    stop: oneshot::Sender<()>,
-    keeper: JoinHandle<Option<Bid>>,
+    /// The bid comes first, so that its withdrawal has begun before `close` is let go.
+    keeper: JoinHandle<Option<(Bid, Option<CloseGuard>)>>,
+    /// Dropped after `keeper`, so that the task drops the bid, on the runtime.
+    stop: Stop,
+}
+
+/// Stops the extensions when it is dropped, and from that moment makes `close` wait.
+struct Stop {
+    redis: Client,
+    signal: Option<oneshot::Sender<CloseGuard>>,
+}
+
+impl Drop for Stop {
+    fn drop(&mut self) {
+        if let Some(signal) = self.signal.take() {
+            // If the lock was lost, nothing is left to wait for.
+            let _ = signal.send(self.redis.delay_close());
+        }
+    }
 }
 
 /// Why a lock is no longer held.
@@ -48,24 +67,21 @@ pub enum Loss {
     Unconfirmed,
 }
 
-/// Until when the lock is held, or why it is not.
-type Standing = Result<Instant, Loss>;
-
-/// Until when a lease that was asked for at `sent` can be relied on. The rest is a margin for
-/// clocks that run at different rates.
-pub(super) fn safe_until(sent: Instant, lease: Duration) -> Instant {
-    sent + lease * 9 / 10
-}
+/// The last lease that was confirmed, or why the lock is not held.
+type Standing = Result<Lease, Loss>;
 
 impl LockGuard {
-    pub(super) fn new(mut bid: Bid, sent: Instant) -> Self {
+    pub(super) fn new(mut bid: Bid, lease: Lease) -> Self {
         let token = bid.token;
-        let (report, standing) = watch::channel(Ok(safe_until(sent, bid.lock.lease)));
-        let (stop, stopped) = oneshot::channel();
+        let (report, standing) = watch::channel(Ok(lease));
+        let (signal, mut stopped) = oneshot::channel();
+        let stop = Stop { redis: bid.lock.redis.clone(), signal: Some(signal) };
         let keeper = tokio::spawn(async move {
             tokio::select! {
-                _ = stopped => Some(bid),
-                loss = keep(&mut bid, sent, &report) => {
+                open = &mut stopped => Some((bid, open.ok())),
+                loss = keep(&mut bid, lease, &report) => {
+                    // The withdrawal begins while a guard in `stopped` still makes `close` wait.
+                    drop(bid);
                     report.send_modify(|standing| *standing = Err(loss));
                     None
                 }
@@ -83,7 +99,7 @@ impl LockGuard {
     /// Whether the lease is still confirmed. The process can be paused right after this returns,
     /// so only the [token](Self::token) makes a write safe.
     pub fn is_held(&self) -> bool {
-        self.standing.borrow().is_ok_and(|until| Instant::now() < until)
+        self.standing.borrow().is_ok_and(|lease| lease.is_valid())
     }
 
     /// Waits until the lock is lost or can no longer be confirmed. It is cancel-safe.
@@ -102,37 +118,40 @@ impl LockGuard {
         let was_held = self.is_held();
         drop(self.stop);
         let gone = |_| Error::new(ErrorKind::Closed, "the lock's runtime has shut down");
-        let Some(mut bid) = self.keeper.await.map_err(gone)? else { return Ok(false) };
+        let Some(mut kept) = self.keeper.await.map_err(gone)? else { return Ok(false) };
+        let (bid, _open) = &mut kept;
         let verdict = bid.send(Step::Release).await?;
         bid.exposed = false;
         Ok(was_held && verdict == Verdict::Yours)
     }
 }
 
-async fn keep(bid: &mut Bid, mut confirmed: Instant, report: &watch::Sender<Standing>) -> Loss {
-    let lease = bid.lock.lease;
-    let mut next = confirmed + lease / 3;
+async fn keep(bid: &mut Bid, mut confirmed: Lease, report: &watch::Sender<Standing>) -> Loss {
+    let length = bid.lock.lease;
+    let (mut next, mut pause) = (confirmed.renew_at(), RETRY_PAUSE);
     loop {
-        let until = safe_until(confirmed, lease);
-        sleep_until(next.min(until)).await;
-        let sent = Instant::now();
-        if sent >= until {
+        sleep_until(next.min(confirmed.ends())).await;
+        let asked = Lease::start(length);
+        if !confirmed.is_valid() {
             return Loss::Unconfirmed;
         }
-        match timeout_at(until, bid.send(Step::Extend)).await {
+        match timeout_at(confirmed.ends(), bid.send(Step::Extend)).await {
             Ok(Ok(Verdict::Yours)) => {
                 // The clock is read under the channel's lock, so `is_held` never turns true again.
                 report.send_if_modified(|standing| {
-                    if Instant::now() < until {
-                        confirmed = sent;
-                        *standing = Ok(safe_until(sent, lease));
+                    if confirmed.is_valid() {
+                        confirmed = asked;
+                        *standing = Ok(asked);
                     }
                     false
                 });
-                next = confirmed + lease / 3;
+                (next, pause) = (confirmed.renew_at(), RETRY_PAUSE);
             }
             Ok(Ok(_)) => return Loss::Revoked,
-            _ => next = Instant::now() + RETRY_PAUSE.min(lease / 10),
+            _ => {
+                next = Instant::now() + pause.min(length / 10);
+                pause = (pause * 2).min(LONGEST_PAUSE);
+            }
         }
     }
 }

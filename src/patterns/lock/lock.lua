@@ -18,6 +18,8 @@ local now = time[1] * 1000000 + time[2]
 if ends <= now then owner = '' end
 local fresh = math.max(now, token + 1, floor + 1)
 
+local granting = step == 'acquire' and owner ~= me
+
 local function answer(verdict)
   return {verdict, string.format('%.0f', token)}
 end
@@ -25,7 +27,13 @@ end
 local function save(verdict)
   local ttl = math.max(ends - now, 0) / 1000 + retention
   local record = string.format('kwlock1:%.0f:%.0f:%s', token, ends, owner)
-  redis.call('SET', KEYS[1], record, 'PX', string.format('%.0f', ttl))
+  ttl = string.format('%.0f', ttl)
+  if not redis.pcall('SET', KEYS[1], record, 'PX', ttl).ok then
+    -- A full server takes PEXPIRE, and Redis refuses no more writes to a script that has made one.
+    -- Only a new grant has to wait for memory.
+    if not granting then redis.pcall('PEXPIRE', KEYS[1], ttl) end
+    redis.call('SET', KEYS[1], record, 'PX', ttl)
+  end
   return answer(verdict)
 end
 

@@ -2,6 +2,7 @@
 
 mod bid;
 mod guard;
+mod lease;
 
 use std::{
     fmt,
@@ -12,9 +13,12 @@ use std::{
 use bytes::Bytes;
 use tokio::time::{Instant, sleep};
 
-use self::bid::{Bid, RETRY_PAUSE, Step, Verdict};
 pub use self::guard::{LockGuard, Loss};
-use super::trouble::is_outage;
+use self::{
+    bid::{Bid, RETRY_PAUSE, Step, Verdict},
+    lease::Lease,
+};
+use super::trouble::{is_outage, spares_reads};
 use crate::{Client, Error, ErrorKind, Outcome, Result};
 
 const SHORTEST_LEASE: Duration = Duration::from_millis(30);
@@ -88,8 +92,8 @@ impl Lock {
     ///
     /// # Errors
     ///
-    /// When Redis is still out of reach after `wait`, the key holds other data, or the lease is out
-    /// of range.
+    /// When Redis is still out of reach or out of memory after `wait`, the key holds other data, or
+    /// the lease is out of range.
     pub async fn acquire(&self, wait: Duration) -> Result<Option<LockGuard>> {
         if !(SHORTEST_LEASE..=LONGEST_LEASE).contains(&self.lease) {
             return Err(Error::new(
@@ -102,12 +106,12 @@ impl Lock {
         let mut unresolved = false;
         let mut pause = Duration::from_millis(2);
         loop {
-            let sent = Instant::now();
+            let lease = Lease::start(self.lease);
             bid.exposed = true;
             let answer = bid.send(Step::Acquire).await;
             let (outcome, grace) = match answer {
-                Ok(Verdict::Yours) if Instant::now() < guard::safe_until(sent, self.lease) => {
-                    return Ok(Some(LockGuard::new(bid, sent)));
+                Ok(Verdict::Yours) if lease.is_valid() => {
+                    return Ok(Some(LockGuard::new(bid, lease)));
                 }
                 // The grant is too old to rely on. Asking again extends it.
                 Ok(Verdict::Yours) => {
@@ -121,7 +125,8 @@ impl Lock {
                 }
                 Ok(Verdict::Other) => (Ok(None), Duration::ZERO),
                 Err(error) => {
-                    unresolved |= error.outcome() != Outcome::NotApplied;
+                    // A server refuses only a script's first write, so that took nothing.
+                    unresolved |= error.outcome() != Outcome::NotApplied && !spares_reads(&error);
                     (Err(error), if unresolved { RESOLUTION } else { Duration::ZERO })
                 }
             };

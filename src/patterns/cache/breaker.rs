@@ -12,7 +12,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use crate::{Client, Error, patterns::trouble::is_outage, slot_of};
+use crate::{Client, Error, Topology, patterns::trouble::is_outage, slot_of};
 
 /// The failures, with no good probe between them, that open the breaker.
 const STRIKES: u32 = 3;
@@ -65,15 +65,20 @@ impl Breaker {
             return;
         }
         let topology = redis.topology();
-        let mut shards = topology.shards().iter().map(|shard| shard.slots());
-        let slots = shards.find(|slots| slots.iter().any(|range| range.contains(&slot)));
-        let slots = slots.unwrap_or(&[0..=u16::MAX]).to_vec();
+        let slots = slots_with(&topology, slot).to_vec();
         outages.push(Outage { slots, probed: slot, strikes: 1 });
         self.troubled.store(true, Relaxed);
         drop(outages);
         tracing::warn!(%error, "Redis failed a cache, which falls back on its loader");
         tokio::spawn(probe(Arc::downgrade(self), redis.on_primary(), key.to_vec(), budget));
     }
+}
+
+/// The slots of the shard that has `slot`, or all slots if no shard is known to.
+pub(super) fn slots_with(topology: &Topology, slot: u16) -> &[RangeInclusive<u16>] {
+    let mut shards = topology.shards().iter().map(|shard| shard.slots());
+    let slots = shards.find(|slots| slots.iter().any(|range| range.contains(&slot)));
+    slots.unwrap_or(&[0..=u16::MAX])
 }
 
 async fn probe(breaker: Weak<Breaker>, primary: Client, key: Vec<u8>, budget: Duration) {

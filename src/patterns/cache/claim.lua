@@ -26,5 +26,14 @@ end
 local time = redis.call('TIME')
 stamp = math.max(time[1] * 1000000 + time[2], floor + 1)
 head = string.format('kw1:%016.0f:%s:', stamp, known)
-redis.call('SET', KEYS[1], head, 'PX', string.format('%.0f', lease))
-return {'emptied', head}
+local set = {'SET', KEYS[1], head, 'PX', string.format('%.0f', lease)}
+if redis.pcall(unpack(set)).ok then return {'emptied', head} end
+
+-- A full server still takes DEL, and a missing entry voids every fill as well. If DEL is refused
+-- too, SET is repeated so that the caller gets its reason.
+local deleted = redis.pcall('DEL', KEYS[1])
+if type(deleted) ~= 'number' then redis.call(unpack(set)) end
+-- Redis refuses no more writes to a script that has made one. The empty entry is stored only if it
+-- takes no more memory than the old one did, or has to record the version of a write.
+if deleted == 1 or (purpose ~= 'load' and known ~= none) then redis.pcall(unpack(set)) end
+return {'full', head}

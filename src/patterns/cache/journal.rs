@@ -6,6 +6,7 @@
 
 use std::{
     hash::BuildHasher,
+    mem::take,
     time::{Duration, Instant},
 };
 
@@ -32,6 +33,8 @@ struct Page {
     clock: u64,
     /// The latest doubt that was pushed out, and when it stops mattering.
     spread: Option<(u64, Instant)>,
+    /// Whether a doubt has been pushed out since [`Journal::take_overflow`] last asked.
+    overflowed: bool,
 }
 
 struct Note {
@@ -52,7 +55,13 @@ pub(super) struct Demand {
 
 impl Journal {
     pub(super) fn new() -> Self {
-        let page = |_| Page { notes: LruCache::unbounded(), bytes: 0, clock: 0, spread: None };
+        let page = |_| Page {
+            notes: LruCache::unbounded(),
+            bytes: 0,
+            clock: 0,
+            spread: None,
+            overflowed: false,
+        };
         Self {
             pages: (0..PAGES).map(page).map(Mutex::new).collect(),
             hasher: RandomState::default(),
@@ -108,6 +117,18 @@ impl Journal {
             doubted.map(|(key, _)| key.clone()).collect()
         })
     }
+
+    /// Whether any key in doubt has lost its name since the last call.
+    pub(super) fn take_overflow(&self) -> bool {
+        self.pages.iter().fold(false, |any, page| any | take(&mut page.lock().overflowed))
+    }
+
+    /// Whether [`doubted`](Self::doubted) and [`take_overflow`](Self::take_overflow) have nothing.
+    pub(super) fn is_settled(&self) -> bool {
+        self.pages.iter().map(Mutex::lock).all(|page| {
+            !page.overflowed && page.notes.iter().all(|(_, note)| note.doubted <= note.cleared)
+        })
+    }
 }
 
 impl Note {
@@ -149,6 +170,7 @@ impl Page {
             if note.doubted > note.cleared {
                 let earlier = self.spread.map_or(0, |(doubted, _)| doubted);
                 self.spread = Some((earlier.max(note.doubted), expires));
+                self.overflowed = true;
             }
         }
     }

@@ -6,6 +6,7 @@ mod entry;
 mod flights;
 mod journal;
 mod options;
+mod repair;
 mod store;
 
 use std::{any::Any, fmt, sync::Arc, time::Duration};
@@ -20,7 +21,7 @@ use self::{
     store::{Claim, Purpose, Store},
 };
 use super::trouble::foreign;
-use crate::{Client, ErrorKind, FromReply, Result, ToArg};
+use crate::{Client, Error, ErrorKind, FromReply, Result, ToArg};
 
 /// Values of type `V` kept in Redis in front of a database, which stays the authority.
 ///
@@ -36,7 +37,7 @@ use crate::{Client, ErrorKind, FromReply, Result, ToArg};
 ///
 /// let names = CacheAside::builder(&redis, "name:").ttl(Duration::from_secs(60)).build()?;
 /// let name: String = names.get_or_load("42", || select_name("42")).await?;
-/// names.put("42", &"Ada".to_owned()).await?;
+/// names.invalidate("42").await?; // after a commit to that row
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
@@ -59,12 +60,12 @@ pub struct CacheAside<V> {
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Written {
-    /// Redis has it.
+    /// Redis no longer has the old value. After a put, the entry holds the new value or is empty.
     Applied,
     /// A later write, or one of the same or a newer version, came first.
     Superseded,
     /// Redis did not confirm it. The entry is emptied once Redis answers again, and until then
-    /// other processes may still be served the old value.
+    /// other processes may still be served the old value. [`Client::close`] waits for that.
     Deferred,
 }
 
@@ -89,7 +90,8 @@ impl<V: ToArg + FromReply + Clone> CacheAside<V> {
     /// other cache's keys, should start with `prefix`.
     pub fn builder(redis: &Client, prefix: impl Into<String>) -> CacheAsideBuilder<V> {
         let (ttl, budget) = (Duration::from_secs(300), Duration::from_millis(100));
-        let settings = Settings { prefix: prefix.into(), ttl, jitter: 0.1, budget };
+        let settings =
+            Settings { prefix: prefix.into(), ttl, jitter: 0.1, budget, last_write_wins: false };
         CacheAsideBuilder { redis: redis.clone(), settings, version: None }
     }
 
@@ -135,24 +137,27 @@ impl<V: ToArg + FromReply + Clone> CacheAside<V> {
         Box::pin(self.share_load(&key, miss, load)).await
     }
 
-    /// Stores a value that the database has committed.
+    /// Replaces the entry with a value that the database has committed.
     ///
-    /// Without [versions](CacheAsideBuilder::versioned_by) the last put to arrive wins, so writers
-    /// that can race on one key should [`invalidate`](Self::invalidate) instead.
+    /// Only [versions](CacheAsideBuilder::versioned_by) can tell which of two racing puts has the
+    /// newer row. Without them a put empties the entry and leaves the next read to load it, unless
+    /// you ask for [`last_write_wins`](CacheAsideBuilder::last_write_wins). On a server that is out
+    /// of memory, every put only empties the entry.
     ///
     /// # Errors
     ///
-    /// When `value` cannot be encoded, or the key holds data that is not a cache entry. A failure
-    /// of Redis is no error, but [`Written::Deferred`].
+    /// When `value` is to be stored and cannot be encoded, and as [`invalidate`](Self::invalidate).
     pub async fn put(&self, key: impl AsRef<[u8]>, value: &V) -> Result<Written> {
-        self.write(&self.key(key.as_ref()), Some(value)).await
+        let stores = self.version.is_some() || self.store.settings.last_write_wins;
+        self.write(&self.key(key.as_ref()), stores.then_some(value)).await
     }
 
     /// Empties the entry, and keeps loads that are under way from filling it.
     ///
     /// # Errors
     ///
-    /// When the key holds data that is not a cache entry.
+    /// When the key holds data that is not a cache entry, or the client has been closed. A failure
+    /// of Redis is no error, but [`Written::Deferred`].
     pub async fn invalidate(&self, key: impl AsRef<[u8]>) -> Result<Written> {
         self.write(&self.key(key.as_ref()), None).await
     }
@@ -216,7 +221,7 @@ impl<V: ToArg + FromReply + Clone> CacheAside<V> {
         let mut purpose = if demand.in_doubt { Purpose::Invalidate } else { Purpose::Load };
         loop {
             match self.store.claim(key, purpose, &demand).await.ok()? {
-                Claim::Foreign => return None,
+                Claim::Foreign | Claim::Full => return None,
                 Claim::Emptied(mark) => return Some((mark.stamp, None)),
                 Claim::Kept(Entry { mark, content }) => match content {
                     Content::Empty => return Some((mark.stamp, None)),
@@ -232,6 +237,8 @@ impl<V: ToArg + FromReply + Clone> CacheAside<V> {
 
     async fn write(&self, key: &[u8], value: Option<&V>) -> Result<Written> {
         let version = value.and_then(|value| self.version_of(value));
+        // Declared first, so that it outlives `writing`, which starts the retries.
+        let open = self.store.redis.delay_close();
         let mut writing = Writing { cache: self, key, unconfirmed: None };
         let mut demand = self.store.journal.demand(key);
         let purpose = match version {
@@ -243,6 +250,9 @@ impl<V: ToArg + FromReply + Clone> CacheAside<V> {
             None => Purpose::Invalidate,
         };
         writing.unconfirmed = Some(demand.floor.version);
+        if open.is_closing() {
+            return Err(Error::new(ErrorKind::Closed, "the cache's client is closed"));
+        }
         let Ok(claim) = self.store.claim::<()>(key, purpose, &demand).await else {
             return Ok(Written::Deferred);
         };
@@ -250,13 +260,13 @@ impl<V: ToArg + FromReply + Clone> CacheAside<V> {
         match (claim, value) {
             (Claim::Foreign, _) => Err(foreign("a cache entry")),
             (Claim::Kept(_), _) => Ok(Written::Superseded),
-            (Claim::Emptied(_), None) => Ok(Written::Applied),
+            (Claim::Full, _) | (Claim::Emptied(_), None) => Ok(Written::Applied),
             (Claim::Emptied(mark), Some(value)) => {
                 match self.store.fill(key, Purpose::Put, mark.stamp, version, value).await {
-                    Ok(true) => Ok(Written::Applied),
                     Ok(false) => Ok(Written::Superseded),
                     Err(error) if error.kind() == ErrorKind::Conversion => Err(error),
-                    Err(_) => Ok(Written::Deferred),
+                    // If the fill failed, the claim has still removed the old value.
+                    Ok(true) | Err(_) => Ok(Written::Applied),
                 }
             }
         }
@@ -273,7 +283,9 @@ struct Writing<'a, V: Clone> {
 impl<V: Clone> Drop for Writing<'_, V> {
     fn drop(&mut self) {
         if let Some(version) = self.unconfirmed {
-            self.cache.store.doubt(self.key, version);
+            let store = &self.cache.store;
+            store.journal.doubt(self.key, version, store.settings.memory());
+            repair::start(store);
         }
         self.cache.flights.close(self.key);
     }

@@ -32,6 +32,7 @@ pub(super) struct Settings {
     pub(super) ttl: Duration,
     pub(super) jitter: f64,
     pub(super) budget: Duration,
+    pub(super) last_write_wins: bool,
 }
 
 impl<V: ToArg + FromReply + Clone> CacheAsideBuilder<V> {
@@ -59,6 +60,14 @@ impl<V: ToArg + FromReply + Clone> CacheAsideBuilder<V> {
     /// down for a key, even when the row is deleted and made again.
     pub fn versioned_by(mut self, version: fn(&V) -> u64) -> Self {
         self.version = Some(version);
+        self
+    }
+
+    /// Makes a put store its value in a cache without versions, where it otherwise only empties the
+    /// entry. Use it only if the puts to a key cannot race: when two arrive in the opposite order
+    /// of their commits, the older row is served until its TTL ends.
+    pub fn last_write_wins(mut self) -> Self {
+        self.settings.last_write_wins = true;
         self
     }
 

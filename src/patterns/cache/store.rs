@@ -4,36 +4,38 @@
 //! needs that stamp. So whichever of them the network delivers late, it cannot bring back an old
 //! value: a late claim only causes a miss, and a late fill is refused.
 
-use std::sync::{
-    Arc, LazyLock, Weak,
-    atomic::{AtomicBool, Ordering::SeqCst},
+use std::{
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
 };
 
 use bytes::Bytes;
-use futures::{StreamExt, stream};
+use tokio::sync::Semaphore;
 
 use super::{
-    breaker::{Breaker, PROBE_INTERVAL},
+    breaker::Breaker,
     entry::{Entry, Mark, Stamp, Version},
     journal::{Demand, Journal},
     options::{LEASE, Settings},
 };
 use crate::{
     Client, Error, ErrorKind, FromReply, Result, Script, ToArg,
-    patterns::trouble::{self, is_outage, spares_reads},
+    patterns::trouble::{is_outage, spares_reads},
 };
 
 static CLAIM: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("claim.lua")));
 static FILL: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("fill.lua")));
-
-const REPAIRS_AT_ONCE: usize = 32;
 
 pub(super) struct Store {
     pub(super) redis: Client,
     pub(super) settings: Settings,
     pub(super) journal: Journal,
     pub(super) breaker: Arc<Breaker>,
-    repairing: AtomicBool,
+    /// The task that retries deferred invalidations holds its one permit.
+    pub(super) repairing: Arc<Semaphore>,
     /// Whether an error that no outage explains has been logged.
     warned: AtomicBool,
 }
@@ -61,6 +63,8 @@ impl Purpose {
 pub(super) enum Claim<V> {
     Kept(Entry<V>),
     Emptied(Mark),
+    /// Emptied, by a server that has no memory for a value.
+    Full,
     Foreign,
 }
 
@@ -71,7 +75,7 @@ impl Store {
             settings,
             journal: Journal::new(),
             breaker: Arc::default(),
-            repairing: AtomicBool::new(false),
+            repairing: Arc::new(Semaphore::new(1)),
             warned: AtomicBool::new(false),
         })
     }
@@ -81,7 +85,13 @@ impl Store {
     pub(super) fn failed(&self, key: &[u8], error: &Error) {
         if is_outage(error) && !spares_reads(error) {
             self.breaker.strike(&self.redis, key, self.settings.budget, error);
-        } else if !self.warned.swap(true, SeqCst) {
+        } else {
+            self.warn_once(error);
+        }
+    }
+
+    fn warn_once(&self, error: &Error) {
+        if !self.warned.swap(true, SeqCst) {
             tracing::warn!(%error, "a cache cannot use an entry, and falls back on its loader");
         }
     }
@@ -99,13 +109,28 @@ impl Store {
         purpose: Purpose,
         demand: &Demand,
     ) -> Result<Claim<V>> {
+        self.call(key, self.claim_within(self.settings.budget, key, purpose, demand)).await
+    }
+
+    /// A claim that ignores the budget and the breaker, which are there for callers who wait.
+    pub(super) async fn claim_within<V: FromReply>(
+        &self,
+        timeout: Duration,
+        key: &[u8],
+        purpose: Purpose,
+        demand: &Demand,
+    ) -> Result<Claim<V>> {
         let claim = self.redis.eval(&CLAIM, [key]).arg(purpose.word());
         let claim =
             claim.arg(demand.floor.stamp.0).arg(demand.floor.version.0).arg(LEASE.as_millis());
         let (verdict, entry): (Bytes, Result<Entry<V>>) =
-            self.call(key, claim.idempotent().timeout(self.settings.budget)).await?;
+            claim.idempotent().timeout(timeout).await?;
         let (mark, claim) = match entry {
             Ok(entry) if verdict == "kept" => (entry.mark, Claim::Kept(entry)),
+            Ok(entry) if verdict == "full" => {
+                self.warn_once(&Error::new(ErrorKind::Server, "Redis is out of memory (OOM)"));
+                (entry.mark, Claim::Full)
+            }
             Ok(entry) => (entry.mark, Claim::Emptied(entry.mark)),
             Err(_) => (Mark::default(), Claim::Foreign),
         };
@@ -129,48 +154,5 @@ impl Store {
         let fill = self.redis.eval(&FILL, [key]).arg(purpose.word()).arg(stamp.0).arg(version);
         let fill = fill.arg(self.settings.jittered_millis()).arg(value);
         self.call(key, fill.idempotent().timeout(self.settings.budget)).await
-    }
-
-    /// Stops serving `key`, and has its entry emptied as soon as Redis allows, for the sake of
-    /// other processes.
-    pub(super) fn doubt(self: &Arc<Self>, key: &[u8], version: Version) {
-        self.journal.doubt(key, version, self.settings.memory());
-        if !self.repairing.swap(true, SeqCst) {
-            trouble::spawn(&self.redis, repair(Arc::downgrade(self)));
-        }
-    }
-
-    /// Tries to empty the entries that are in doubt, and says whether there were any.
-    async fn repair_round(&self) -> bool {
-        let mut any = false;
-        for keys in self.journal.doubted() {
-            any |= !keys.is_empty();
-            let repairs =
-                stream::iter(keys).for_each_concurrent(REPAIRS_AT_ONCE, |key| async move {
-                    let demand = self.journal.demand(&key);
-                    if demand.in_doubt && !self.breaker.is_open(&key) {
-                        // After a failure the key is still in doubt, and so in the next round.
-                        let _ = self.claim::<()>(&key, Purpose::Invalidate, &demand).await;
-                    }
-                });
-            repairs.await;
-            tokio::task::yield_now().await;
-        }
-        any
-    }
-}
-
-async fn repair(store: Weak<Store>) {
-    loop {
-        tokio::time::sleep(PROBE_INTERVAL).await;
-        let Some(store) = store.upgrade() else { return };
-        if !store.repair_round().await {
-            store.repairing.store(false, SeqCst);
-            // A doubt that arose during the round found this task still running.
-            let idle = store.journal.doubted().all(|keys| keys.is_empty());
-            if idle || store.repairing.swap(true, SeqCst) {
-                return;
-            }
-        }
     }
 }

@@ -69,6 +69,22 @@ async fn a_slow_load_never_overwrites_another_process_s_put_or_invalidation() {
 }
 
 #[tokio::test]
+async fn unversioned_puts_in_the_opposite_order_of_their_commits_leave_no_old_row() {
+    Deployment::each(async |deployment| {
+        let process = async || {
+            let builder = CacheAside::builder(&deployment.connect().await, "c:");
+            builder.budget(PATIENT).build().unwrap()
+        };
+        let (first, second, row) = (process().await, process().await, Row::new(2));
+        assert_eq!(second.put("k", &2).await.unwrap(), Written::Applied);
+        assert_eq!(first.put("k", &1).await.unwrap(), Written::Applied);
+        assert_eq!((row.through(&first, "k").await, row.through(&second, "k").await), (2, 2));
+        assert_eq!(row.loads(), 1);
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_caller_after_an_invalidation_does_not_share_a_load_from_before_it() {
     let server = Server::start().await;
     let here = numbers(&connect(server.url()).await, PATIENT);
@@ -138,7 +154,8 @@ async fn a_versioned_put_never_replaces_a_newer_version_even_past_2_to_the_53() 
 async fn ttls_are_spread_below_the_limit() {
     let server = Server::start().await;
     let builder = CacheAside::builder(&connect(server.url()).await, "c:").budget(PATIENT);
-    let cache = builder.ttl(Duration::from_secs(10_000)).jitter(0.5).build().unwrap();
+    let cache =
+        builder.ttl(Duration::from_secs(10_000)).jitter(0.5).last_write_wins().build().unwrap();
     let mut ttls = HashSet::new();
     for n in 0..50 {
         cache.put(n.to_string(), &n).await.unwrap();
@@ -184,7 +201,7 @@ async fn the_stored_form_is_pinned() {
 async fn values_of_any_bytes_come_back_whole() {
     let server = Server::start().await;
     let builder = CacheAside::<Vec<u8>>::builder(&connect(server.url()).await, "c:");
-    let cache = builder.budget(PATIENT).build().unwrap();
+    let cache = builder.budget(PATIENT).last_write_wins().build().unwrap();
     for value in [vec![], b"$1\r\n\0\xff\r\n".to_vec(), (0..=255).cycle().take(1 << 20).collect()] {
         cache.put("k", &value).await.unwrap();
         assert_eq!(cache.get_or_load("k", async || Err(())).await.unwrap(), value);

@@ -1,13 +1,17 @@
 //! Cache-aside while Redis fails.
 
-use std::{cell::Cell, sync::atomic::Ordering::SeqCst, time::Duration};
+use std::{
+    cell::Cell,
+    sync::atomic::Ordering::SeqCst,
+    time::{Duration, Instant},
+};
 
 use futures::{FutureExt, future::join_all};
 use keyway::{
     ReplicationClient,
     patterns::{CacheAside, Written},
 };
-use keyway_testkit::{Cluster, Direction, Group, Proxy, Server, eventually};
+use keyway_testkit::{Cluster, Direction, Group, Options, Proxy, Server, eventually};
 
 use super::{Deployment, PATIENT, Row, cached, connect, numbers, versions};
 
@@ -117,6 +121,90 @@ async fn failed_and_cancelled_writes_are_made_good_for_every_process() {
     for key in keys {
         eventually("the entry is emptied", async || cached(&there, key).await.is_none()).await;
         assert_eq!(cached(&here, key).await, None);
+    }
+}
+
+#[tokio::test]
+async fn a_deferred_invalidation_reaches_a_server_that_is_slower_than_the_budget() {
+    let server = Server::start().await;
+    let proxy = Proxy::start(server.addr()).await;
+    let here = numbers(&connect(format!("{}?direct=true", proxy.url())).await, BUDGET / 10);
+    let there = numbers(&connect(server.url()).await, PATIENT);
+    there.put("k", &1).await.unwrap();
+    proxy.delay(Direction::Replies, BUDGET / 2);
+    join_all((0..3).map(|_| cached(&here, "other"))).await;
+    assert_eq!(here.invalidate("k").await.unwrap(), Written::Deferred);
+    eventually("the entry is emptied", async || cached(&there, "k").await.is_none()).await;
+}
+
+#[tokio::test]
+async fn a_dead_shard_holds_up_no_deferred_invalidation_for_another() {
+    // The frozen shard must not take the whole cluster down, however slow the machine is.
+    let options = Options::new().redis_or_valkey().config("cluster-node-timeout", 600_000);
+    let cluster = options.cluster(3, 0).await;
+    let here = numbers(&connect(cluster.url()).await, BUDGET);
+    let well = cluster.non_owner("c:{sick}").await;
+    let key = cluster.key_on(&well, "c:").await;
+    numbers(&connect(cluster.url()).await, PATIENT).put(&key[2..], &1).await.unwrap();
+    cluster.owner("c:{sick}").await.freeze();
+    for n in 0..1000 {
+        here.invalidate(format!("{{sick}}{n}")).await.unwrap();
+    }
+    well.freeze();
+    join_all((0..3).map(|_| cached(&here, &key[2..]))).await;
+    assert_eq!(here.invalidate(&key[2..]).await.unwrap(), Written::Deferred);
+    well.thaw();
+    let emptied = async || !well.call(["GET", &key]).await.text().contains('$');
+    eventually("the entry is emptied", emptied).await;
+}
+
+#[tokio::test]
+async fn refused_invalidations_are_retried_a_few_at_a_time_and_all_sent_in_the_end() {
+    let server = Options::new().redis_or_valkey().server().await;
+    let here = numbers(&connect(server.url()).await, PATIENT);
+    let keys: Vec<_> = (0..1000).map(|n| n.to_string()).collect();
+    join_all(keys.iter().map(|key| here.put(key, &1))).await;
+    server.call(["ACL", "SETUSER", "default", "-@write"]).await;
+    for written in join_all(keys.iter().map(|key| here.invalidate(key))).await {
+        assert_eq!(written.unwrap(), Written::Deferred);
+    }
+    let started = Instant::now();
+    server.reset_counters().await;
+    let retried = async || server.calls("evalsha").await > 3 && started.elapsed().as_secs() > 0;
+    eventually("they have been retried for a while", retried).await;
+    let scripts = server.calls("evalsha").await;
+    assert!(scripts <= 20 * (started.elapsed().as_secs() + 1), "{scripts} scripts");
+
+    server.call(["ACL", "SETUSER", "default", "+@all"]).await;
+    let there = numbers(&connect(server.url()).await, PATIENT);
+    for key in &keys {
+        eventually("the entry is emptied", async || cached(&there, key).await.is_none()).await;
+    }
+}
+
+#[tokio::test]
+async fn more_deferred_invalidations_than_fit_in_memory_all_reach_other_processes() {
+    let server = Server::start().await;
+    let proxy = Proxy::start(server.addr()).await;
+    let cache = async |url, budget| {
+        let builder = CacheAside::builder(&connect(url).await, "[c]*:");
+        builder.budget(budget).last_write_wins().build().unwrap()
+    };
+    let here = cache(format!("{}?direct=true", proxy.url()), BUDGET).await;
+    let there = cache(server.url(), PATIENT).await;
+    // The long keys push the short ones out of the record, and do not fit in it themselves.
+    let keys: Vec<_> = (0..50).map(|n| n.to_string()).collect();
+    join_all(keys.iter().map(|key| there.put(key, &1))).await;
+    proxy.swallow();
+    join_all((0..3).map(|_| cached(&here, "other"))).await;
+    let long = "x".repeat(256 << 10);
+    for key in keys.iter().cloned().chain((0..100).map(|n| format!("{{{n}}}{long}"))) {
+        assert_eq!(here.invalidate(key).await.unwrap(), Written::Deferred);
+    }
+    proxy.heal();
+    proxy.cut_all();
+    for key in &keys {
+        eventually("the entry is emptied", async || cached(&there, key).await.is_none()).await;
     }
 }
 

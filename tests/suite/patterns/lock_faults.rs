@@ -14,10 +14,7 @@ use keyway::{
 use keyway_testkit::{Cluster, Direction, Group, Proxy, Server, eventually};
 use tokio::time::sleep;
 
-use super::{PATIENT, connect};
-
-/// No test that uses this can pass by waiting for the lease to run out.
-const HOUR: Duration = Duration::from_secs(3600);
+use super::{HOUR, PATIENT, connect};
 
 /// A lock behind a proxy and the same lock without one. The server has the script.
 async fn near_and_far(server: &Server) -> (Proxy, Client, Lock) {
@@ -97,6 +94,20 @@ async fn a_holder_that_was_paused_knows_as_soon_as_it_runs() {
     assert!(!guard.is_held());
     assert_eq!(guard.lost().await, Loss::Unconfirmed);
     assert!(!guard.release().await.unwrap());
+}
+
+#[tokio::test]
+async fn a_holder_whose_machine_was_suspended_knows_that_its_lease_has_ended() {
+    let server = Server::start().await;
+    let lease = Duration::from_millis(600);
+    let lock = Lock::new(&connect(server.url()).await, "l").lease(lease);
+    let guard = lock.acquire(PATIENT).await.unwrap().unwrap();
+    // As in a suspend, the monotonic clock stands still while the wall clock goes on.
+    tokio::time::pause();
+    std::thread::sleep(lease);
+    tokio::time::resume();
+    assert!(!guard.is_held());
+    assert_eq!(guard.lost().await, Loss::Unconfirmed);
 }
 
 #[tokio::test]

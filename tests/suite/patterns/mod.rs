@@ -1,4 +1,4 @@
-//! Cache-aside, the fenced lock and the balancer.
+//! Cache-aside, the fenced lock and the balancer, and the stream consumer on a full server.
 
 mod balancer;
 mod cache;
@@ -13,7 +13,10 @@ use std::{
 };
 
 use keyway::{Client, ReplicationClient, patterns::CacheAside};
-use keyway_testkit::{Cluster, Group, Node, Server};
+use keyway_testkit::{Cluster, Group, Node, Options, Server};
+
+/// No test that uses this can pass by waiting for a lease to run out.
+const HOUR: Duration = Duration::from_secs(3600);
 
 /// Keeps a loaded machine from passing for an outage.
 const PATIENT: Duration = Duration::from_secs(60);
@@ -55,9 +58,23 @@ async fn connect(url: String) -> Client {
     Client::connect(url).await.unwrap()
 }
 
-/// A cache of numbers under `c:`.
+/// A server that [`fill_up`] works on. Dragonfly's scripts cannot write at all when it is full.
+async fn fillable() -> Server {
+    Options::new().redis_or_valkey().server().await
+}
+
+/// Makes `server` refuse every command that may take memory.
+async fn fill_up(server: &Server) {
+    server.call(["CONFIG", "SET", "maxmemory", "1"]).await;
+}
+
+async fn make_room(server: &Server) {
+    server.call(["CONFIG", "SET", "maxmemory", "0"]).await;
+}
+
+/// A cache of numbers under `c:`, whose puts store them.
 fn numbers(redis: &Client, budget: Duration) -> CacheAside<u64> {
-    CacheAside::builder(redis, "c:").budget(budget).build().unwrap()
+    CacheAside::builder(redis, "c:").budget(budget).last_write_wins().build().unwrap()
 }
 
 /// A cache of numbers that are their own versions.

@@ -3,8 +3,11 @@
 mod balancer;
 mod cache;
 mod cache_faults;
+mod closing;
+mod full_server;
 mod lock;
 mod lock_faults;
+mod stored_data;
 
 use std::{
     convert::Infallible,

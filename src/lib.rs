@@ -71,7 +71,7 @@ pub use client::{Client, Cluster, CommandFuture, ReplicationClient, Transaction}
 pub use cmd::Script;
 pub use command::{Cmd, Command, ToArgs, cmd};
 pub use config::{Config, Consistency, Credentials, IntoConfig, Limits, Protocol, ReadFrom, Tls};
-pub use convert::{ArgWriter, FieldWriter, FromReply, ToArg, ToFields, Value};
+pub use convert::{ArgWriter, FieldWriter, FromReply, ToArg, ToFields, ToHash, Value};
 #[cfg(feature = "serde")]
 pub use convert::{Fields, Json};
 pub use error::{Error, ErrorKind, Outcome, Result};

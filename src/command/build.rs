@@ -12,7 +12,7 @@ use bytes::Bytes;
 
 use super::{Flags, Request, Spec, layout::whole_millis};
 use crate::{
-    convert::{ToArg, ToFields, push_arg, push_fields},
+    convert::{FieldWriter, OnNone, ToArg, ToFields, push_arg, push_fields},
     error::{Error, ErrorKind, Result},
     resp::ArgRef,
 };
@@ -153,15 +153,31 @@ impl Request {
         }
     }
 
-    pub(crate) fn pairs(&mut self, pairs: impl ToFields) {
-        match push_fields(&mut self.args, pairs) {
-            Ok(0) => self.note_empty(),
-            Ok(_) => {}
-            Err(error) => self.fail(error),
+    /// Writes any number of pairs, and counts them.
+    pub(crate) fn any_fields(
+        &mut self,
+        on_none: OnNone,
+        write: impl FnOnce(&mut FieldWriter<'_>) -> Result<()>,
+    ) -> Option<usize> {
+        push_fields(&mut self.args, on_none, write).map_err(|error| self.fail(error)).ok()
+    }
+
+    /// Writes pairs of which there must be some.
+    pub(crate) fn fields(
+        &mut self,
+        on_none: OnNone,
+        write: impl FnOnce(&mut FieldWriter<'_>) -> Result<()>,
+    ) {
+        if self.any_fields(on_none, write) == Some(0) {
+            self.note_empty();
         }
     }
 
-    pub(crate) fn key_pairs(&mut self, pairs: impl ToFields) {
+    pub(crate) fn pairs<S>(&mut self, pairs: impl ToFields<S>) {
+        self.fields(OnNone::Refuse, |out| pairs.write_fields(out));
+    }
+
+    pub(crate) fn key_pairs<S>(&mut self, pairs: impl ToFields<S>) {
         let from = self.args.len();
         self.pairs(pairs);
         self.mark_keys((from..self.args.len()).step_by(2));

@@ -2,7 +2,7 @@
 //!
 //! Both take a signature, then the steps of [`Request`](super::Request) that write the arguments,
 //! then after `=>` a decoder if the reply type's own `FromReply` will not do. A type parameter is a
-//! payload, and is bound by `FromReply`.
+//! payload, and is bound by `FromReply`. One in square brackets has no bound, and is inferred.
 
 /// Declares each command as a function and as the `Client` method of the same name.
 ///
@@ -12,7 +12,7 @@
 macro_rules! commands {
     ($(
         $(#[$doc:meta])+
-        fn $name:ident $(<$($payload:ident),+>)? ($($arg:ident: $type:ty),* $(,)?)
+        fn $name:ident $(<$($payload:ident),+>)? $([$free:ident])? ($($arg:ident: $type:ty),* $(,)?)
             -> $reply:ty $(, $kind:ty)?
             = $command:literal $(.$step:ident($($value:expr),*))* $(=> $decode:expr)?;
     )+) => {
@@ -20,7 +20,7 @@ macro_rules! commands {
             $(#[$doc])+
             #[doc = concat!("\n\nSends `", $command, "`.")]
             #[inline]
-            pub fn $name $(<$($payload: $crate::convert::FromReply),+>)? ($($arg: $type),*)
+            pub fn $name $(<$($payload: $crate::convert::FromReply),+>)? $(<$free>)? ($($arg: $type),*)
                 -> $crate::command::Command<$reply $(, $kind)?>
             {
                 #[allow(unused_mut, reason = "some commands take no arguments")]
@@ -34,7 +34,10 @@ macro_rules! commands {
             $(#[$doc])+
             #[doc = concat!("\n\nSends `", $command, "`.")]
             #[inline]
-            pub fn $name $(<$($payload: $crate::convert::FromReply),+>)? (&self, $($arg: $type),*)
+            pub fn $name $(<$($payload: $crate::convert::FromReply),+>)? $(<$free>)? (
+                &self,
+                $($arg: $type),*
+            )
                 -> $crate::command::Command<
                     $reply,
                     $crate::command::first!($($kind,)? $crate::command::Plain),

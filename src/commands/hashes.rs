@@ -1,6 +1,10 @@
 //! Hashes. Expiry of single fields needs Redis 7.4 or Valkey 9.
 
-use super::{Ttl, vocabulary::*};
+use std::sync::LazyLock;
+
+use super::{Script, Ttl, vocabulary::*};
+
+static REPLACE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("hreplace.lua")));
 
 kinds! {
     HSetExOptions: hsetex,
@@ -17,8 +21,18 @@ commands! {
         = "HMGET".key(key).list(fields).or(EMPTY);
     /// The whole hash, as a map, a `Vec` of pairs or a struct. A missing key is an empty hash.
     fn hgetall<M>(key: impl ToArg) -> M = "HGETALL".key(key);
-    /// Stores each value under its field, and gives the number of new fields.
-    fn hset(key: impl ToArg, fields: impl ToFields) -> u64 = "HSET".key(key).pairs(fields).or(ZERO);
+    /// Stores each value under its field, and gives the number of new fields. The hash's other
+    /// fields stay, so a struct with a `None` is refused: `hreplace` saves that.
+    fn hset[S](key: impl ToArg, fields: impl ToHash<S>) -> u64
+        = "HSET".key(key).some_of_hash(fields).or(ZERO);
+    /// Makes `fields` the whole hash, atomically: it stores them and deletes every other field.
+    ///
+    /// The key keeps its expiry. With no fields, as for a struct in which all are `None`, the key
+    /// is deleted. A key of another type, or a server that is out of memory, is an error and changes
+    /// nothing. This runs a Lua script, which calls HKEYS, HSET and HDEL.
+    fn hreplace[S](key: impl ToArg, fields: impl ToHash<S>) -> ()
+        = "EVALSHA".script(&REPLACE).word("1").key(key)
+            .any_fields(OnNone::Omit, |out| fields.write_hash(out));
     /// Stores `value` if the field is missing, and says whether it was.
     fn hsetnx(key: impl ToArg, field: impl ToArg, value: impl ToArg) -> bool
         = "HSETNX".key(key).arg(field).arg(value);
@@ -44,8 +58,8 @@ commands! {
     fn hrandfield<T>(key: impl ToArg) -> Option<T>, HRandOptions = "HRANDFIELD".key(key);
 
     /// Stores all the fields or none, with one expiry, and says which. Redis 8, Valkey 9.
-    fn hsetex(key: impl ToArg, fields: impl ToFields) -> bool, HSetExOptions
-        = "HSETEX".key(key).options().word("FIELDS").counted(2, Request::pairs, fields).or(OK);
+    fn hsetex[S](key: impl ToArg, fields: impl ToHash<S>) -> bool, HSetExOptions
+        = "HSETEX".key(key).options().word("FIELDS").counted(2, Request::some_of_hash, fields).or(OK);
     /// The value of each field, with options that change their expiry. Redis 8, Valkey 9.
     fn hgetex<T>(key: impl ToArg, fields: impl ToArgs) -> Vec<Option<T>>, HGetExOptions
         = "HGETEX".key(key).options().named_list("FIELDS", fields).or(EMPTY);
@@ -91,6 +105,12 @@ options! {
     impl[T: FromReply] Vec<T>, [HRandOptions] {
         /// Gives each field's value too. It goes after the count.
         fn with_values<V>() -> Vec<(T, V)> = .once(Group::Shape).word("WITHVALUES");
+    }
+}
+
+impl Request {
+    fn some_of_hash<S>(&mut self, fields: impl ToHash<S>) {
+        self.fields(OnNone::Refuse, |out| fields.write_hash(out));
     }
 }
 

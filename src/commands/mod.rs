@@ -120,7 +120,7 @@ mod vocabulary {
     pub(super) use super::reply::*;
     pub(super) use crate::{
         command::{Group, Request, ToArgs, commands, decoder, kinds, options, spec},
-        convert::{ArgWriter, FromReply, ToArg, ToFields, Value},
+        convert::{ArgWriter, FromReply, OnNone, ToArg, ToFields, ToHash, Value},
         error::{Error, Result},
         resp::{Reader, ReplyKind},
     };

@@ -137,7 +137,7 @@ fn may_forge(text: &[u8]) -> bool {
 }
 
 impl Request {
-    fn script(&mut self, script: &Script) {
+    pub(super) fn script(&mut self, script: &Script) {
         if script.read_only {
             *self = Self::new(spec!("EVALSHA_RO"));
         }

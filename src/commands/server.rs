@@ -27,7 +27,7 @@ commands! {
     fn config_get(patterns: impl ToArgs) -> BTreeMap<String, String>
         = "CONFIG GET".list(patterns).or(EMPTY);
     /// Changes settings on every node. More than one needs Redis 7.
-    fn config_set(settings: impl ToFields) -> () = "CONFIG SET".pairs(settings).or(OK);
+    fn config_set[S](settings: impl ToFields<S>) -> () = "CONFIG SET".pairs(settings).or(OK);
     /// Makes every node write its settings to its configuration file.
     fn config_rewrite() -> () = "CONFIG REWRITE";
     /// Zeroes every node's statistics.

@@ -17,8 +17,8 @@ kinds! {
 
 commands! {
     /// Adds an entry, and gives its id.
-    fn xadd(key: impl ToArg, fields: impl ToFields) -> StreamId, XAddOptions
-        = "XADD".key(key).options().word("*").pairs(fields);
+    fn xadd[S](key: impl ToArg, fields: impl ToFields<S>) -> StreamId, XAddOptions
+        = "XADD".key(key).options().word("*").fields(OnNone::Omit, |out| fields.write_fields(out));
     /// The number of entries.
     fn xlen(key: impl ToArg) -> u64 = "XLEN".key(key);
     /// The entries whose ids are in `ids`, oldest first.

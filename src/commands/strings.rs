@@ -25,11 +25,11 @@ commands! {
     /// The value of each key, in order.
     fn mget<T>(keys: impl ToArgs) -> Vec<Option<T>> = "MGET".key_list(keys).or(EMPTY);
     /// Stores each value under its key. In a cluster it is atomic only within a slot.
-    fn mset(pairs: impl ToFields) -> () = "MSET".key_pairs(pairs).or(OK);
+    fn mset[S](pairs: impl ToFields<S>) -> () = "MSET".key_pairs(pairs).or(OK);
     /// Stores all the pairs if none of the keys exists, and says whether it did.
-    fn msetnx(pairs: impl ToFields) -> bool = "MSETNX".key_pairs(pairs).or(OK);
+    fn msetnx[S](pairs: impl ToFields<S>) -> bool = "MSETNX".key_pairs(pairs).or(OK);
     /// Stores all the pairs or none, with one expiry, and says which. Redis 8.4, Valkey 9.1.
-    fn msetex(pairs: impl ToFields) -> bool, MSetExOptions
+    fn msetex[S](pairs: impl ToFields<S>) -> bool, MSetExOptions
         = "MSETEX".counted(2, Request::key_pairs, pairs).or(OK);
     /// Deletes `key` if it meets the condition, and says whether it did. Redis 8.4.
     fn delex(key: impl ToArg) -> bool, DelExOptions = "DELEX".key(key);

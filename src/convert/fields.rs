@@ -5,10 +5,12 @@ use std::fmt;
 use super::arg::{ToArg, push_arg};
 use crate::{error::Result, resp::Args};
 
-/// A source of fields and their values, for commands such as HSET and XADD.
+/// A source of fields and their values, for commands such as HSET, MSET and XADD.
 ///
 /// Any collection or iterator of pairs is one: `[("a", 1)]`, `&vec_of_pairs`, `&map`. With the
 /// `serde` feature, so is a struct wrapped in `Fields`.
+///
+/// `Source` is inferred, and only sets `Fields` apart. Leave it out in an impl of your own.
 ///
 /// ```
 /// use keyway::{FieldWriter, Result, ToFields};
@@ -22,9 +24,45 @@ use crate::{error::Result, resp::Args};
 ///     }
 /// }
 /// ```
-pub trait ToFields {
+pub trait ToFields<Source = ()> {
     /// Hands each pair to `out`. An error fails the command before anything is sent.
     fn write_fields(self, out: &mut FieldWriter<'_>) -> Result<()>;
+}
+
+/// A source of fields for a hash: any [`ToFields`] value, or `Fields` around a type that can be
+/// read back, which means that it implements `Deserialize` too.
+///
+/// `Source` is inferred. A function that passes its argument on needs it as a type parameter:
+///
+/// ```
+/// use keyway::{Client, Result, ToHash};
+///
+/// async fn save<S>(redis: &Client, id: u64, user: impl ToHash<S>) -> Result<()> {
+///     redis.hreplace(format!("user:{id}"), user).await
+/// }
+/// ```
+#[diagnostic::on_unimplemented(
+    note = "a hash takes pairs, or `Fields` around a type that implements both `Serialize` and \
+            `Deserialize`; for a type that is only written, use `Fields(..).unchecked()`"
+)]
+pub trait ToHash<Source = ()> {
+    #[doc(hidden)]
+    fn write_hash(self, out: &mut FieldWriter<'_>) -> Result<()>;
+}
+
+impl<F: ToFields> ToHash for F {
+    fn write_hash(self, out: &mut FieldWriter<'_>) -> Result<()> {
+        self.write_fields(out)
+    }
+}
+
+/// What a command does about a struct's field that is `None`.
+#[derive(Clone, Copy)]
+pub(crate) enum OnNone {
+    /// It writes a whole record, in which a missing field reads back as `None`.
+    Omit,
+    /// It writes over what is there, so a missing field would keep its old value.
+    Refuse,
 }
 
 /// Takes the pairs that a [`ToFields`] value stands for.
@@ -37,6 +75,10 @@ pub trait ToFields {
 /// ```
 pub struct FieldWriter<'a> {
     args: &'a mut Args,
+    /// The position of the first pair in `args`.
+    start: usize,
+    #[cfg_attr(not(feature = "serde"), expect(dead_code, reason = "only serde yields a `None`"))]
+    on_none: OnNone,
     /// The first failure, kept so that ignoring it cannot send half a pair.
     state: Result<()>,
 }
@@ -53,18 +95,46 @@ impl FieldWriter<'_> {
     }
 }
 
+#[cfg(feature = "serde")]
+impl FieldWriter<'_> {
+    /// Adds a pair, or deals with a field whose value is `None`.
+    pub(super) fn optional(&mut self, name: impl ToArg, value: Option<impl ToArg>) -> Result<()> {
+        match (value, self.on_none) {
+            (Some(value), _) => self.field(name, value),
+            (None, OnNone::Omit) => Ok(()),
+            (None, OnNone::Refuse) => Err(crate::Error::new(
+                crate::ErrorKind::Conversion,
+                "a field is `None`, and its old value would stay: save a whole hash with \
+                 `hreplace`, or leave the field as it is with serde's `skip_serializing_if`",
+            )),
+        }
+    }
+
+    /// The pairs so far, as a server would send them back.
+    pub(super) fn as_reply(&self) -> bytes::Bytes {
+        use bytes::Buf;
+
+        let mut reply = crate::resp::Output::default();
+        reply.push(&Args::of(self.args.iter().skip(self.start)));
+        reply.copy_to_bytes(reply.remaining())
+    }
+}
+
 impl fmt::Debug for FieldWriter<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("FieldWriter").finish_non_exhaustive()
     }
 }
 
-/// Appends `fields` to `args`, and gives the number of pairs.
-pub(crate) fn push_fields(args: &mut Args, fields: impl ToFields) -> Result<usize> {
-    let before = args.len();
-    let mut out = FieldWriter { args, state: Ok(()) };
-    fields.write_fields(&mut out)?;
-    out.state.map(|()| (out.args.len() - before) / 2)
+/// Appends to `args` the pairs that `write` gives, and counts them.
+pub(crate) fn push_fields(
+    args: &mut Args,
+    on_none: OnNone,
+    write: impl FnOnce(&mut FieldWriter<'_>) -> Result<()>,
+) -> Result<usize> {
+    let mut out = FieldWriter { start: args.len(), args, on_none, state: Ok(()) };
+    write(&mut out)?;
+    out.state.map(|()| (out.args.len() - out.start) / 2)
 }
 
 impl<I: IntoIterator<Item: Pair>> ToFields for I {

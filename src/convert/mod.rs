@@ -20,8 +20,8 @@ pub(crate) use arg::push_arg;
 pub use arg::{ArgWriter, ToArg};
 #[cfg(feature = "serde")]
 pub(crate) use collections::Pairs;
-pub(crate) use fields::push_fields;
-pub use fields::{FieldWriter, ToFields};
+pub use fields::{FieldWriter, ToFields, ToHash};
+pub(crate) use fields::{OnNone, push_fields};
 pub use reply::FromReply;
 pub(crate) use reply::decode;
 #[cfg(feature = "serde")]

@@ -20,6 +20,10 @@ fn read<T: FromReply>(frame: &str) -> Result<T> {
     decode(&format!("{frame} ").replace(' ', "\r\n").into())
 }
 
+pub(super) fn push_pairs<S>(args: &mut Args, pairs: impl ToFields<S>) -> Result<usize> {
+    push_fields(args, OnNone::Omit, |out| pairs.write_fields(out))
+}
+
 #[track_caller]
 fn all_give<T: FromReply + PartialEq + Debug>(frames: &[&str], expected: T) {
     for frame in frames {
@@ -171,15 +175,15 @@ fn an_argument_that_cannot_be_written_fails_the_command() {
     let args = &mut Args::default();
     assert_eq!(push_arg(args, &f32::NAN).unwrap_err().outcome(), Outcome::NotApplied);
     assert_eq!(push_arg(args, &Careless).unwrap_err().kind(), ErrorKind::Usage);
-    assert_eq!(push_fields(args, Careless).unwrap_err().kind(), ErrorKind::Conversion);
+    assert_eq!(push_pairs(args, Careless).unwrap_err().kind(), ErrorKind::Conversion);
 }
 
 #[test]
 fn any_collection_of_pairs_is_a_source_of_fields() {
     let mut args = Args::default();
     let (list, map) = (vec![("b", 2)], BTreeMap::from([("c", 3)]));
-    assert_eq!(push_fields(&mut args, [("a", 1)]).unwrap(), 1);
-    assert_eq!(push_fields(&mut args, list.iter()).unwrap(), 1);
-    assert_eq!(push_fields(&mut args, &map).unwrap(), 1);
+    assert_eq!(push_pairs(&mut args, [("a", 1)]).unwrap(), 1);
+    assert_eq!(push_pairs(&mut args, list.iter()).unwrap(), 1);
+    assert_eq!(push_pairs(&mut args, &map).unwrap(), 1);
     assert_eq!(args.iter().collect::<Vec<_>>().concat(), b"a1b2c3");
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 
-use super::finite::Finite;
+use super::digest::Digest;
 use crate::{
     convert::{ArgWriter, FromReply, ToArg},
     error::{Error, ErrorKind, Result},
@@ -14,7 +14,8 @@ pub(super) const NAME: &str = "keyway::Json";
 
 /// A value stored as JSON text, as an argument and as a reply type.
 ///
-/// A value that holds NaN or an infinity is refused, because JSON has no way to write one.
+/// A value is refused if it holds what JSON cannot give back: NaN or an infinity, a `Some` around
+/// a null such as `Some(None)`, two fields of one name, or more than 127 levels of nesting.
 ///
 /// ```
 /// use keyway::{Json, Reader};
@@ -76,11 +77,10 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Json<T> {
 }
 
 fn to_json(value: &impl Serialize) -> serde_json::Result<Vec<u8>> {
-    let text = serde_json::to_vec(value)?;
-    if memchr::memmem::find(&text, b"null").is_some() {
-        value.serialize(Finite)?;
+    match Digest::of(value)?.json_loss {
+        Some(why) => Err(serde::ser::Error::custom(why)),
+        None => serde_json::to_vec(value),
     }
-    Ok(text)
 }
 
 /// What was wrong with some JSON. serde_json's own text quotes the data, so only the parts of it

@@ -1,8 +1,9 @@
 //! serde types as JSON values and as hashes.
 
-mod finite;
+mod digest;
 mod json;
 mod read;
+mod verify;
 mod write;
 
 pub use json::Json;
@@ -12,11 +13,14 @@ pub use json::Json;
 /// Strings, numbers, booleans and plain enum variants are stored as text that other commands, such
 /// as HINCRBY, can work on. Anything with parts of its own is stored as JSON.
 ///
-/// - `None` writes no field, so HSET leaves an earlier value in place; remove it with HDEL.
-/// - The server sends a missing hash as an empty one, which `Option<Fields<T>>` reads as `None`.
+/// - [`hreplace`](crate::cmd::hreplace) and XADD store no field for a `None`. HSET and the other
+///   commands refuse one, because the field's old value would stay.
+/// - Before a struct is written to a hash, its fields are read back in memory. The write is refused
+///   unless that gives an equal value, so the type must implement `Deserialize` too.
 /// - A hash does not record types. A field whose type is decided by its data, such as
-///   `serde_json::Value` or an untagged enum, must be wrapped in [`Json`], and `#[serde(flatten)]`
-///   cannot be read.
+///   `serde_json::Value` or a tagged or untagged enum, reads back only if it is wrapped in [`Json`].
+///   `#[serde(flatten)]` does not read back.
+/// - The server sends a missing hash as an empty one, which `Option<Fields<T>>` reads as `None`.
 ///
 /// ```
 /// use keyway::{Fields, Reader};
@@ -41,7 +45,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        convert::{FromReply, ToFields, decode, push_arg, push_fields},
+        convert::{FromReply, ToFields, decode, push_arg, tests::push_pairs},
         error::Result,
         resp::{Args, Output},
     };
@@ -76,9 +80,9 @@ mod tests {
         decode(&output.copy_to_bytes(output.remaining()))
     }
 
-    fn written(fields: impl ToFields) -> Result<Args> {
+    fn written<S>(fields: impl ToFields<S>) -> Result<Args> {
         let mut args = Args::default();
-        push_fields(&mut args, fields).map(|_| args)
+        push_pairs(&mut args, fields).map(|_| args)
     }
 
     #[test]

@@ -12,13 +12,39 @@ use crate::{
     resp::Args,
 };
 
-impl<T: Serialize> ToFields for Fields<T> {
+/// Keeps `Fields` from being a plain source of pairs, which a hash would take unchecked.
+pub enum Serde {}
+
+impl<T: Serialize> Fields<T> {
+    /// The fields as plain pairs, which a hash takes without reading them back. Use it for a type
+    /// that does not implement `Deserialize`, or that is read as something else.
+    ///
+    /// ```
+    /// #[derive(serde::Serialize)]
+    /// struct Rename<'a> { name: &'a str }
+    ///
+    /// let rename = keyway::cmd::hset("user:1", keyway::Fields(Rename { name: "Ada" }).unchecked());
+    /// ```
+    pub fn unchecked(self) -> impl ToFields {
+        Unchecked(self)
+    }
+}
+
+struct Unchecked<T>(Fields<T>);
+
+impl<T: Serialize> ToFields for Unchecked<T> {
+    fn write_fields(self, out: &mut FieldWriter<'_>) -> Result<()> {
+        self.0.write_fields(out)
+    }
+}
+
+impl<T: Serialize> ToFields<Serde> for Fields<T> {
     fn write_fields(self, out: &mut FieldWriter<'_>) -> Result<()> {
         (&self).write_fields(out)
     }
 }
 
-impl<T: Serialize> ToFields for &Fields<T> {
+impl<T: Serialize> ToFields<Serde> for &Fields<T> {
     fn write_fields(self, out: &mut FieldWriter<'_>) -> Result<()> {
         self.0.serialize(Hash { out, name: Bytes::new() }).map_err(|stop| match stop {
             Stop::Shape => Error::new(ErrorKind::Conversion, "`Fields` needs a struct or a map"),
@@ -150,7 +176,7 @@ impl SerializeStruct for Hash<'_, '_> {
         name: &'static str,
         value: &T,
     ) -> Result<(), Stop> {
-        as_arg(value, &mut |value| self.out.field(name, value))
+        as_arg(value, &mut |value| self.out.optional(name, value))
     }
 
     fn end(self) -> Result<(), Stop> {
@@ -164,14 +190,17 @@ impl SerializeMap for Hash<'_, '_> {
 
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Stop> {
         let (mut args, mut name) = (Args::default(), None);
-        as_arg(key, &mut |key| push_arg(&mut args, key).map(|place| name = Some(place)))?;
+        as_arg(key, &mut |key| {
+            name = key.map(|key| push_arg(&mut args, key)).transpose()?;
+            Ok(())
+        })?;
         let name = name.ok_or_else(|| <Stop as ser::Error>::custom("its name is `None`"))?;
         self.name = Bytes::copy_from_slice(args.get(name));
         Ok(())
     }
 
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Stop> {
-        as_arg(value, &mut |value| self.out.field(&self.name, value))
+        as_arg(value, &mut |value| self.out.optional(&self.name, value))
     }
 
     fn end(self) -> Result<(), Stop> {
@@ -179,12 +208,12 @@ impl SerializeMap for Hash<'_, '_> {
     }
 }
 
-type Sink<'s> = &'s mut dyn FnMut(&dyn ToArg) -> Result<()>;
+type Sink<'s> = &'s mut dyn FnMut(Option<&dyn ToArg>) -> Result<()>;
 
-/// Gives `sink` a scalar as it is, anything else as JSON, and `None` not at all.
+/// Gives `sink` a scalar or a `None` as it is, and anything else as JSON.
 fn as_arg<T: Serialize + ?Sized>(value: &T, sink: Sink<'_>) -> Result<(), Stop> {
     match value.serialize(Scalar(sink)) {
-        Err(Stop::Shape) => Ok(sink(&Json(value))?),
+        Err(Stop::Shape) => Ok(sink(Some(&Json(value)))?),
         done => done,
     }
 }
@@ -196,14 +225,14 @@ impl Serializer for Scalar<'_> {
     type SerializeStruct = Impossible<(), Stop>;
 
     refuse_sequences!();
-    scalars!(|Scalar(sink), value| Ok(sink(&value)?));
+    scalars!(|Scalar(sink), value| Ok(sink(Some(&value))?));
     refuse! {
         serialize_map(Option<usize>) -> Self::SerializeMap;
         serialize_struct(&'static str, usize) -> Self::SerializeStruct;
     }
 
     fn serialize_none(self) -> Result<(), Stop> {
-        Ok(())
+        Ok(self.0(None)?)
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, inner: &T) -> Result<(), Stop> {

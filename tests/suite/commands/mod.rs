@@ -27,6 +27,8 @@ mod sorted_sets;
 mod specialised;
 mod streams;
 mod strings;
+#[cfg(feature = "serde")]
+mod structs;
 
 use std::{
     sync::LazyLock,
@@ -92,6 +94,8 @@ async fn data_commands(redis: &Client) {
     run!(specialised::places, specialised::vectors, specialised::arrays);
     run!(streams::entries, streams::groups, streams::references);
     run!(scripts::scripts, scripts::functions, conversions::empty_lists);
+    #[cfg(feature = "serde")]
+    run!(structs::replacing);
 }
 
 #[tokio::test]

@@ -31,10 +31,21 @@ pub trait ToArgs: IntoIterator<Item: ToArg> {}
 impl<I: IntoIterator<Item: ToArg>> ToArgs for I {}
 
 /// A byte string is also a list of numbers, so `del(b"id")` would delete "105" and "100".
+/// `item` names the type of a list's items, which may be a `u8` behind any number of pointers.
 #[inline]
 pub(crate) fn refuse_bytes(item: &str) -> Result<()> {
     let why = "a list of u8 is ambiguous: put a byte string in brackets, or widen the numbers";
-    if matches!(item, "u8" | "&u8") { Err(Error::new(ErrorKind::Usage, why)) } else { Ok(()) }
+    if is_byte(item) { Err(Error::new(ErrorKind::Usage, why)) } else { Ok(()) }
+}
+
+#[inline]
+fn is_byte(item: &str) -> bool {
+    // The pointers through which `ToArg` is implemented, and a lifetime's place among them.
+    const POINTERS: [&str; 7] = ["", "mut", "'_", "Box", "Rc", "Arc", "Cow"];
+    item.trim_end_matches('>').strip_suffix("u8").is_some_and(|wrappers| {
+        let mut paths = wrappers.split(['&', '<', ',', ' ']);
+        paths.all(|path| POINTERS.contains(&path.rsplit("::").next().unwrap_or(path)))
+    })
 }
 
 /// Options of which a call takes at most one.

@@ -51,3 +51,24 @@ async fn a_scored_range_is_the_same_map_under_both_protocols() {
         is!(scored, BTreeMap::from([("a", 1.5), ("b", f64::NEG_INFINITY)]));
     }
 }
+
+#[tokio::test]
+async fn a_byte_string_is_never_taken_for_a_list_of_numbers() {
+    let server = Server::start().await;
+    let r = Client::connect(server.url()).await.unwrap();
+    is!(r.mset([("105", 1), ("100", 1)]), ());
+    let mut id = *b"id";
+    fails!(r.del(&mut id[..]), "ambiguous");
+    fails!(r.del(id.iter().collect::<Vec<_>>().iter()), "ambiguous");
+    fails!(r.del(id.map(Box::new)), "ambiguous");
+    fails!(r.del(&id.map(std::sync::Arc::new)), "ambiguous");
+    fails!(r.del(id.iter().map(std::borrow::Cow::Borrowed)), "ambiguous");
+    fails!(r.rpush("l", &mut id[..0]), "ambiguous");
+    fails!(r.run::<u64>(cmd("DEL").args(&mut id)), "ambiguous");
+    fails!(r.eval::<u64>(&Script::new("return 1"), NO_KEYS).args(&mut id), "ambiguous");
+    fails!(r.xreadgroup::<String, ()>(&mut id, "g", "c"), "ambiguous");
+    fails!(r.subscribe(&mut id), "ambiguous");
+    is!(r.del([id.to_vec()]), 0);
+    is!(r.del([Box::<[u8]>::from(id)]), 0);
+    is!(r.dbsize(), 2);
+}

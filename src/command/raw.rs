@@ -9,6 +9,7 @@ use super::{
     Command, Fanout, Flags, Request, Spec, ToArgs,
     layout::{Block, Keys},
     table::{UNKNOWN, find},
+    typed::decoder_for,
 };
 use crate::convert::{FromReply, ToArg};
 
@@ -106,7 +107,9 @@ impl Cmd {
 
     /// Names the type of the reply, which makes the command fit for a pipeline or a transaction.
     pub fn reply<T: FromReply>(self) -> Command<T> {
-        Command::new(self.into_request(), T::from_reply)
+        let request = self.into_request();
+        let decode = decoder_for(&request);
+        Command::new(request, decode)
     }
 
     pub(crate) fn into_request(self) -> Request {

@@ -3,10 +3,26 @@
 use std::{fmt, marker::PhantomData, time::Duration};
 
 use super::{Flags, Request};
-use crate::{convert::FromReply, error::Result, resp::Reader};
+use crate::{
+    convert::FromReply,
+    error::Result,
+    resp::{Reader, TimeUnit},
+};
 
 /// Reads one reply.
 pub(crate) type Decode<R> = fn(&mut Reader<'_>) -> Result<R>;
+
+/// The way to read the reply to `request` as a `T`.
+#[inline]
+pub(super) fn decoder_for<T: FromReply>(request: &Request) -> Decode<T> {
+    match TimeUnit::of(request.spec.name) {
+        None => T::from_reply,
+        Some(TimeUnit::Seconds) => |reply| reply.read_in(TimeUnit::Seconds),
+        Some(TimeUnit::Millis) => |reply| reply.read_in(TimeUnit::Millis),
+        Some(TimeUnit::UnixSeconds) => |reply| reply.read_in(TimeUnit::UnixSeconds),
+        Some(TimeUnit::UnixMillis) => |reply| reply.read_in(TimeUnit::UnixMillis),
+    }
+}
 
 /// A command whose reply is an `R`. Nothing is sent until it is awaited or given to a client.
 ///
@@ -67,10 +83,12 @@ impl<R, Kind, On> Command<R, Kind, On> {
         self
     }
 
-    /// Reads the server's reply as a `T` instead, such as a `HashSet` in place of a `Vec`.
+    /// Reads the server's reply as a `T` instead, such as a `HashSet` in place of a `Vec`. It is the
+    /// reply of the command that is sent: `ttl` sends PTTL, so as a number it is milliseconds.
     #[inline]
     pub fn reply<T: FromReply>(self) -> Command<T, Plain, On> {
-        self.decoded(T::from_reply)
+        let decode = decoder_for(&self.request);
+        self.decoded(decode)
     }
 
     /// Forgets which options apply, so that different commands with one reply type can share a

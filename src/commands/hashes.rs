@@ -79,10 +79,12 @@ commands! {
         = "HPERSIST".key(key).named_list("FIELDS", fields).or(EMPTY);
     /// How long each field has left. Redis 7.4, Valkey 9.
     fn httl(key: impl ToArg, fields: impl ToArgs) -> Vec<Ttl>
-        = "HPTTL".key(key).named_list("FIELDS", fields).or(EMPTY);
+        = "HPTTL".key(key).named_list("FIELDS", fields).or(EMPTY)
+        => |reply| reply.read_in(TimeUnit::Millis);
     /// When each field expires. Redis 7.4, Valkey 9.
     fn hexpiretime(key: impl ToArg, fields: impl ToArgs) -> Vec<Ttl<SystemTime>>
-        = "HPEXPIRETIME".key(key).named_list("FIELDS", fields).or(EMPTY);
+        = "HPEXPIRETIME".key(key).named_list("FIELDS", fields).or(EMPTY)
+        => |reply| reply.read_in(TimeUnit::UnixMillis);
 }
 
 options! {

@@ -44,9 +44,10 @@ commands! {
     /// Clears the expiry of `key`, and says whether it had one.
     fn persist(key: impl ToArg) -> bool = "PERSIST".key(key);
     /// How long `key` has left.
-    fn ttl(key: impl ToArg) -> Ttl = "PTTL".key(key);
+    fn ttl(key: impl ToArg) -> Ttl = "PTTL".key(key) => |reply| reply.read_in(TimeUnit::Millis);
     /// When `key` expires. Redis 7.
-    fn expiretime(key: impl ToArg) -> Ttl<SystemTime> = "PEXPIRETIME".key(key);
+    fn expiretime(key: impl ToArg) -> Ttl<SystemTime> = "PEXPIRETIME".key(key)
+        => |reply| reply.read_in(TimeUnit::UnixMillis);
 
     /// The value in the server's own format, for `restore`.
     fn dump(key: impl ToArg) -> Option<Bytes> = "DUMP".key(key);
@@ -173,17 +174,26 @@ impl<T> Ttl<T> {
     }
 }
 
-/// Reads milliseconds, as PTTL gives them.
+/// Reads the reply of TTL, PTTL, HTTL or HPTTL, each in its own unit. Any other reply, such as a
+/// script's, is refused because its unit is unknown.
 impl FromReply for Ttl {
     fn from_reply(reply: &mut Reader<'_>) -> Result<Self> {
-        Self::read(reply, millis)
+        match reply.time_unit {
+            Some(TimeUnit::Seconds) => Self::read(reply, seconds),
+            Some(TimeUnit::Millis) => Self::read(reply, millis),
+            _ => Err(reply.unexpected("the reply of TTL, PTTL, HTTL or HPTTL")),
+        }
     }
 }
 
-/// Reads Unix milliseconds, as PEXPIRETIME gives them.
+/// Reads the reply of EXPIRETIME, PEXPIRETIME, HEXPIRETIME or HPEXPIRETIME, and no other.
 impl FromReply for Ttl<SystemTime> {
     fn from_reply(reply: &mut Reader<'_>) -> Result<Self> {
-        Self::read(reply, unix_millis)
+        match reply.time_unit {
+            Some(TimeUnit::UnixSeconds) => Self::read(reply, unix_seconds),
+            Some(TimeUnit::UnixMillis) => Self::read(reply, unix_millis),
+            _ => Err(reply.unexpected("the reply of EXPIRETIME or one of its P and H forms")),
+        }
     }
 }
 

@@ -122,7 +122,7 @@ mod vocabulary {
         command::{Group, Request, ToArgs, commands, decoder, kinds, options, spec},
         convert::{ArgWriter, FromReply, OnNone, ToArg, ToFields, ToHash, Value},
         error::{Error, Result},
-        resp::{Reader, ReplyKind},
+        resp::{Reader, ReplyKind, TimeUnit},
     };
 
     /// Declares enums whose variants are sent as words.

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::collections::{self, Collection};
 use crate::{
     error::Result,
-    resp::{Marker, Reader},
+    resp::{Marker, Reader, TimeUnit},
 };
 
 /// A type that a reply can be read into.
@@ -79,6 +79,12 @@ impl Reader<'_> {
     #[inline]
     pub fn read<T: FromReply>(&mut self) -> Result<T> {
         T::from_reply(self)
+    }
+
+    /// Reads a reply whose times are in `unit`.
+    pub(crate) fn read_in<T: FromReply>(&mut self, unit: TimeUnit) -> Result<T> {
+        self.time_unit = Some(unit);
+        self.read()
     }
 }
 

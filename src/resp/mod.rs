@@ -10,6 +10,7 @@ mod reader;
 mod scan;
 #[cfg(test)]
 mod tests;
+mod unit;
 
 pub(crate) use encode::{ArgRef, Args, Output};
 pub(crate) use frame::{embedded_pushes, error_text, is_push};
@@ -18,3 +19,4 @@ pub(crate) use lex::Element;
 pub(crate) use lex::Marker;
 pub use reader::{Reader, ReplyKind, Token};
 pub(crate) use scan::Scanner;
+pub(crate) use unit::TimeUnit;

@@ -6,6 +6,7 @@ use std::fmt;
 use bytes::Bytes;
 
 use super::{
+    TimeUnit,
     lex::{self, Element, Marker, Stop},
     scan::SHORTEST,
 };
@@ -31,6 +32,7 @@ const SHARED_FROM: usize = 16 << 10;
 pub struct Reader<'a> {
     frame: &'a Bytes,
     rest: &'a [u8],
+    pub(crate) time_unit: Option<TimeUnit>,
 }
 
 /// The type of a value in a reply.
@@ -99,7 +101,7 @@ impl<'a> Reader<'a> {
     /// A reader at the start of `frame`, which holds one RESP2 or RESP3 reply.
     #[inline]
     pub fn new(frame: &'a Bytes) -> Self {
-        Self { frame, rest: frame }
+        Self { frame, rest: frame, time_unit: None }
     }
 
     /// The type of the next value, which stays unread.

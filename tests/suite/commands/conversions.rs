@@ -72,3 +72,30 @@ async fn a_byte_string_is_never_taken_for_a_list_of_numbers() {
     is!(r.del([Box::<[u8]>::from(id)]), 0);
     is!(r.dbsize(), 2);
 }
+
+#[tokio::test]
+async fn a_ttl_is_read_in_the_unit_of_its_command_or_not_at_all() {
+    let server = Server::start().await;
+    let r = Client::connect(server.url()).await.unwrap();
+    is!(r.set("k", 1).ttl(HOUR), ());
+    for name in ["ttl", "pttl"] {
+        assert!(is_about(r.run(cmd(name).key("k")).await.unwrap(), HOUR), "{name}");
+        let piped = r.pipeline(cmd(name).key("k").reply::<Option<Ttl>>()).await.unwrap();
+        assert!(is_about(piped.unwrap(), HOUR), "{name}");
+        fails!(r.run::<Ttl<SystemTime>>(cmd(name).key("k")), "EXPIRETIME");
+    }
+    fails!(r.eval::<Ttl>(&Script::new("return redis.call('TTL', KEYS[1])"), ["k"]), "PTTL");
+    if since_7() {
+        is!(r.expireat("k", far_off()), true);
+        for name in ["expiretime", "pexpiretime"] {
+            is!(r.run::<Ttl<SystemTime>>(cmd(name).key("k")), Ttl::Expires(far_off()));
+        }
+        fails!(r.expiretime("k").reply::<Ttl>(), "PTTL");
+    }
+    if since((7, 4), (9, 0)) {
+        is!(r.hset("h", [("f", 1)]), 1);
+        is!(r.hexpire("h", ["f"], HOUR), [FieldExpiry::Changed]);
+        let left = r.run::<Vec<Ttl>>(cmd("HTTL").key("h").args(["FIELDS", "1", "f"]));
+        assert!(is_about(left.await.unwrap()[0], HOUR));
+    }
+}

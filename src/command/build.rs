@@ -48,7 +48,7 @@ fn is_byte(item: &str) -> bool {
     })
 }
 
-/// Options of which a call takes at most one.
+/// Options that decide the same thing. Of most groups, a call takes at most one.
 #[derive(Clone, Copy)]
 pub(crate) enum Group {
     Expiry,
@@ -63,6 +63,7 @@ pub(crate) enum Group {
     Trim,
     Id,
     Block,
+    Overflow,
 }
 
 impl Group {
@@ -80,6 +81,7 @@ impl Group {
             Self::Trim => "rule for trimming",
             Self::Id => "way to choose or deduplicate the id",
             Self::Block => "block time",
+            Self::Overflow => "rule for overflow",
         }
     }
 }
@@ -283,11 +285,21 @@ impl Request {
 
     #[inline]
     pub(crate) fn once(&mut self, group: Group) {
-        let bit = 1 << group as u16;
-        if self.groups & bit != 0 {
+        if self.has(group) {
             self.reject(format!("a call takes only one {}", group.name()));
         }
-        self.groups |= bit;
+        self.note(group);
+    }
+
+    /// Records that an option of `group` was given.
+    #[inline]
+    pub(crate) fn note(&mut self, group: Group) {
+        self.groups |= 1 << group as u16;
+    }
+
+    #[inline]
+    pub(crate) fn has(&self, group: Group) -> bool {
+        self.groups & 1 << group as u16 != 0
     }
 
     #[inline]

@@ -43,6 +43,12 @@ fn a_name_that_is_empty_or_holds_arguments_is_refused_without_being_quoted() {
 }
 
 #[test]
+fn a_migration_with_no_patience_is_not_given_the_servers_default() {
+    let request = cmd::migrate(["k"], "host", 1, 0, Duration::ZERO).request;
+    assert_eq!(line(&request), "MIGRATE host 1  0 1 KEYS k");
+}
+
+#[test]
 fn a_marked_key_counts_only_where_the_table_cannot_know_better() {
     let keys = |command: Cmd| command.into_request().keys().map(<[u8]>::to_vec).collect::<Vec<_>>();
     assert_eq!(keys(cmd("MY.READ").arg("a").key("b")), [b"b"]);

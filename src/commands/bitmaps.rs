@@ -46,13 +46,15 @@ options! {
         fn get(int: BitInt, offset: u64) = .named("GET", int).arg(offset);
     }
     impl[R] R, [BitFieldOptions] {
-        /// Writes the integer that starts at bit `offset`, and gives what it was.
-        fn set(int: BitInt, offset: u64, value: i64) = .named("SET", int).arg(offset).arg(value);
+        /// Writes the integer that starts at bit `offset`, and gives what it was. A value that
+        /// does not fit is refused, unless an earlier `overflow` says what to do with it.
+        fn set(int: BitInt, offset: u64, value: i64)
+            = .named("SET", int).arg(offset).bit_field_value(int, value);
         /// Adds to the integer that starts at bit `offset`, and gives the new value.
         fn incrby(int: BitInt, offset: u64, amount: i64)
             = .named("INCRBY", int).arg(offset).arg(amount);
         /// What the operations after this do with a result that does not fit.
-        fn overflow(overflow: Overflow) = .named("OVERFLOW", overflow);
+        fn overflow(overflow: Overflow) = .note(Group::Overflow).named("OVERFLOW", overflow);
     }
 }
 
@@ -92,7 +94,7 @@ words! {
     /// let capped = cmd::bitfield("hits").overflow(Overflow::Saturate).incrby(BitInt::Unsigned(8), 0, 1);
     /// ```
     enum Overflow {
-        /// Wraps round. This is the default.
+        /// Wraps round. This is the default for `incrby`.
         Wrap = "WRAP",
         /// Stops at the least or greatest value.
         Saturate = "SAT",
@@ -114,6 +116,23 @@ pub enum BitInt {
     Signed(u8),
     /// Up to 63 bits.
     Unsigned(u8),
+}
+
+impl Request {
+    fn bit_field_value(&mut self, int: BitInt, value: i64) {
+        let fits = match int {
+            BitInt::Signed(bits) => {
+                let magnitude = if value < 0 { !value } else { value };
+                i64::BITS - magnitude.leading_zeros() < bits.into()
+            }
+            BitInt::Unsigned(bits) => i64::BITS - value.leading_zeros() <= bits.into(),
+        };
+        self.require(
+            fits || self.has(Group::Overflow),
+            "the value does not fit its bit field; choose what happens to it with `overflow`",
+        );
+        self.arg(value);
+    }
 }
 
 impl ToArg for BitInt {

@@ -58,7 +58,9 @@ commands! {
     /// silence of `patience`.
     fn migrate(keys: impl ToArgs, host: &str, port: u16, database: u32, patience: Duration)
         -> bool, MigrateOptions
-        = "MIGRATE".arg(host).arg(port).word("").arg(database).millis(patience)
+        = "MIGRATE".arg(host).arg(port).word("").arg(database)
+            // To MIGRATE, zero means a second.
+            .millis(patience.max(Duration::from_millis(1)))
             .options().word("KEYS").key_list(keys).or("+NOKEY\r\n")
         => |reply| Ok(reply.bytes()? != b"NOKEY");
 

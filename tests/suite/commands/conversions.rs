@@ -61,11 +61,11 @@ async fn a_byte_string_is_never_taken_for_a_list_of_numbers() {
     fails!(r.del(&mut id[..]), "ambiguous");
     fails!(r.del(id.iter().collect::<Vec<_>>().iter()), "ambiguous");
     fails!(r.del(id.map(Box::new)), "ambiguous");
-    fails!(r.del(&id.map(std::sync::Arc::new)), "ambiguous");
+    fails!(r.del(id.map(std::sync::Arc::new).iter()), "ambiguous");
     fails!(r.del(id.iter().map(std::borrow::Cow::Borrowed)), "ambiguous");
     fails!(r.rpush("l", &mut id[..0]), "ambiguous");
-    fails!(r.run::<u64>(cmd("DEL").args(&mut id)), "ambiguous");
-    fails!(r.eval::<u64>(&Script::new("return 1"), NO_KEYS).args(&mut id), "ambiguous");
+    fails!(r.run::<u64>(cmd("DEL").args(id.iter_mut())), "ambiguous");
+    fails!(r.eval::<u64>(&Script::new("return 1"), NO_KEYS).args(id.iter_mut()), "ambiguous");
     fails!(r.xreadgroup::<String, ()>(&mut id, "g", "c"), "ambiguous");
     fails!(r.subscribe(&mut id), "ambiguous");
     is!(r.del([id.to_vec()]), 0);
@@ -98,4 +98,18 @@ async fn a_ttl_is_read_in_the_unit_of_its_command_or_not_at_all() {
         let left = r.run::<Vec<Ttl>>(cmd("HTTL").key("h").args(["FIELDS", "1", "f"]));
         assert!(is_about(left.await.unwrap()[0], HOUR));
     }
+}
+
+#[tokio::test]
+async fn a_bit_field_value_wraps_only_if_that_was_asked_for() {
+    let server = Server::start().await;
+    let r = Client::connect(server.url()).await.unwrap();
+    let (unsigned, signed) = (BitInt::Unsigned(8), BitInt::Signed(8));
+    for (int, value) in [(unsigned, 256), (unsigned, -1), (signed, 128), (signed, -129)] {
+        fails!(r.bitfield("b").set(int, 0, value), "does not fit");
+    }
+    let widest = r.bitfield("b").set(BitInt::Signed(64), 16, i64::MIN);
+    is!(widest.set(unsigned, 0, 255).set(signed, 8, -128), [Some(0); 3]);
+    let wrapped = r.bitfield("b").overflow(Overflow::Wrap).set(unsigned, 0, 257);
+    is!(wrapped.get(unsigned, 0), [Some(255), Some(1)]);
 }

@@ -88,7 +88,7 @@ async fn a_none_that_would_leave_the_old_value_is_refused() {
     let (_server, r) = connected().await;
     is!(r.hset("h", Fields(ada(Some("secret")))), 2);
     fails!(r.hset("h", Fields(ada(None))), "`hreplace`");
-    fails!(r.hsetex("h", &Fields(&ada(None))), "`skip_serializing_if`");
+    fails!(r.hsetex("h", Fields(&ada(None))), "`skip_serializing_if`");
     fails!(r.mset(Fields(ada(None))), "`skip_serializing_if`");
 
     #[derive(Serialize, Deserialize)]

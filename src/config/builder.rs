@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Config, Consistency, Credentials, Limits, Login, Mapper, Protocol, ReadFrom, Tls,
+    Config, Consistency, Credentials, Limits, Mapper, Protocol, ReadFrom, Tls,
     credentials::ProviderError,
 };
 use crate::{Address, Result};
@@ -27,7 +27,7 @@ impl Config {
 
     /// Credentials for the sentinels. By default, one that wants a password gets the data nodes'.
     pub fn sentinel_credentials(mut self, credentials: Credentials) -> Self {
-        self.sentinel.get_or_insert_default().login.edit(|old| *old = credentials);
+        self.sentinel.get_or_insert_default().login.set(credentials);
         self
     }
 
@@ -43,37 +43,45 @@ impl Config {
         Self { mapper: Some(Mapper::new(map)), ..self }
     }
 
-    /// The ACL user.
+    /// The ACL user. It goes with the password, or with a provider that names no user itself.
     pub fn username(mut self, username: impl Into<String>) -> Self {
-        self.login.edit(|credentials| credentials.username = Some(username.into()));
+        self.login.set_username(username.into());
         self
     }
 
-    /// The password, as raw text.
-    pub fn password(mut self, password: impl Into<String>) -> Self {
-        self.login.edit(|credentials| credentials.password = Some(password.into()));
-        self
+    /// The password, as raw text. It replaces a provider that was given earlier.
+    pub fn password(self, password: impl Into<String>) -> Self {
+        self.credentials(Credentials::password(password))
     }
 
-    /// The user and the password together.
+    /// The user and the password together. Credentials that name no user keep the one already set.
     pub fn credentials(mut self, credentials: Credentials) -> Self {
-        self.login.edit(|old| *old = credentials);
+        self.login.set(credentials);
         self
     }
 
     /// Fetches credentials for each new connection, again if the server refuses them, and before
     /// they [expire](Credentials::expires_in). A call may take as long as
     /// [`timeout`](Self::timeout). keyway caches nothing, so cache tokens that are costly to get.
-    pub fn credentials_provider<F>(self, provider: impl Fn() -> F + Send + Sync + 'static) -> Self
+    ///
+    /// It replaces a password that was given earlier. Credentials that name no user get the one from
+    /// the URL or [`username`](Self::username).
+    pub fn credentials_provider<F>(
+        mut self,
+        provider: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = Result<Credentials, ProviderError>> + Send + 'static,
     {
-        Self { login: Login::provider(provider), ..self }
+        self.login.set_provider(provider);
+        self
     }
 
-    /// Uses TLS for every node, sentinels included.
-    pub fn tls(self, tls: Tls) -> Self {
-        Self { tls: Some(tls), ..self }
+    /// Uses TLS for every node, sentinels included. The roots, the client certificate and the server
+    /// name that `tls` leaves unset stay as the URL or an earlier call gave them.
+    pub fn tls(mut self, tls: Tls) -> Self {
+        self.tls = Some(tls.or(self.tls.unwrap_or_default()));
+        self
     }
 
     /// The name that `CLIENT LIST` shows for each connection.
@@ -121,7 +129,7 @@ impl Config {
         /// Bytes that may wait to be sent on a connection before callers wait for room; 32 MiB by
         /// default.
         max_queued_bytes: usize;
-        /// Bounds on what a server may send.
+        /// Bounds on what a server may send. It sets all three, also those that the URL gave.
         limits: Limits;
         /// How fresh reads from replicas must be; [`Consistency::OwnWrites`] by default.
         consistency: Consistency;

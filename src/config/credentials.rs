@@ -39,7 +39,8 @@ impl Credentials {
         Self { username: Some(username.into()), ..Self::password(password) }
     }
 
-    /// The password of the default user, as set by `requirepass`.
+    /// The password of the user that the URL or [`Config::username`](crate::Config::username)
+    /// names, or else of the default user, as set by `requirepass`.
     pub fn password(password: impl Into<String>) -> Self {
         Self { password: Some(password.into()), ..Self::default() }
     }
@@ -63,17 +64,34 @@ impl fmt::Debug for Credentials {
 
 pub(super) type ProviderError = Box<dyn StdError + Send + Sync>;
 
-/// Where credentials come from.
+/// Where credentials come from. The user and the password are set apart, so neither drops the other.
 #[derive(Clone, Default)]
 pub(crate) enum Login {
     #[default]
     None,
     Fixed(Credentials),
-    Provider(Arc<dyn Fn() -> BoxFuture<'static, Result<Credentials>> + Send + Sync>),
+    Provider(Provider),
+}
+
+#[derive(Clone)]
+pub(crate) struct Provider {
+    ask: Arc<dyn Fn() -> BoxFuture<'static, Result<Credentials>> + Send + Sync>,
+    /// The user for credentials that name none.
+    username: Option<String>,
+}
+
+impl Provider {
+    pub(crate) async fn fetch(&self) -> Result<Credentials> {
+        let mut credentials = (self.ask)().await?;
+        let own = credentials.username.filter(|name| !name.is_empty());
+        credentials.username = own.or_else(|| self.username.clone());
+        Ok(credentials)
+    }
 }
 
 impl Login {
-    pub(super) fn provider<F>(provider: impl Fn() -> F + Send + Sync + 'static) -> Self
+    /// Takes the password from `provider`.
+    pub(super) fn set_provider<F>(&mut self, provider: impl Fn() -> F + Send + Sync + 'static)
     where
         F: Future<Output = Result<Credentials, ProviderError>> + Send + 'static,
     {
@@ -82,20 +100,36 @@ impl Login {
             Error::new(ErrorKind::Connection, "the credentials provider failed")
                 .with_source(std::io::Error::other(cause))
         };
-        Self::Provider(Arc::new(move || provider().map_err(failed).boxed()))
+        let ask = Arc::new(move || provider().map_err(failed).boxed());
+        *self = Self::Provider(Provider { ask, username: self.take_fixed().username });
     }
 
-    /// Changes one part of the fixed credentials, which replace any provider.
-    pub(super) fn edit(&mut self, change: impl FnOnce(&mut Credentials)) {
-        let mut credentials = match std::mem::take(self) {
-            Self::Fixed(credentials) => credentials,
-            Self::None | Self::Provider(_) => Credentials::default(),
-        };
-        change(&mut credentials);
+    pub(super) fn set_username(&mut self, username: String) {
+        let only = Credentials { username: Some(username), ..Credentials::default() };
+        match self {
+            Self::Provider(provider) => provider.username = only.username.filter(|n| !n.is_empty()),
+            _ => self.set(only),
+        }
+    }
+
+    /// Sets the parts that `new` has. Its password takes the place of any provider.
+    pub(super) fn set(&mut self, new: Credentials) {
+        let old = self.take_fixed();
         // Templates leave `redis://:@host` behind when no password is set.
-        credentials.username.take_if(|name| name.is_empty());
-        if credentials.username.is_some() || credentials.password.iter().any(|p| !p.is_empty()) {
-            *self = Self::Fixed(credentials);
+        let username = new.username.or(old.username).filter(|name| !name.is_empty());
+        let password = new.password.or(old.password);
+        if username.is_some() || password.iter().any(|password| !password.is_empty()) {
+            *self = Self::Fixed(Credentials { username, password, ..new });
+        }
+    }
+
+    fn take_fixed(&mut self) -> Credentials {
+        match std::mem::take(self) {
+            Self::None => Credentials::default(),
+            Self::Fixed(credentials) => credentials,
+            Self::Provider(Provider { username, .. }) => {
+                Credentials { username, ..Credentials::default() }
+            }
         }
     }
 }

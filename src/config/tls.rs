@@ -72,6 +72,18 @@ impl Tls {
     pub fn server_name(self, name: impl Into<String>) -> Self {
         Self { server_name: Some(name.into()), ..self }
     }
+
+    /// Takes from `earlier` each part that is not set here.
+    pub(super) fn or(self, earlier: Self) -> Self {
+        Self {
+            roots: if self.roots.is_empty() { earlier.roots } else { self.roots },
+            certificate: self.certificate.or(earlier.certificate),
+            key: self.key.or(earlier.key),
+            server_name: self.server_name.or(earlier.server_name),
+            #[cfg(feature = "tls")]
+            custom: self.custom.or(earlier.custom),
+        }
+    }
 }
 
 #[derive(Clone)]

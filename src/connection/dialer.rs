@@ -110,7 +110,7 @@ impl Dialer {
         let credentials = match &self.config.login {
             Login::None => return Ok((Credentials::default(), None)),
             Login::Fixed(credentials) => return Ok((credentials.clone(), None)),
-            Login::Provider(provider) => timeout(self.config.timeout, provider()).await,
+            Login::Provider(provider) => timeout(self.config.timeout, provider.fetch()).await,
         };
         let late = |_| Error::new(ErrorKind::Connection, "the credentials provider timed out");
         let credentials = credentials.map_err(late)??;

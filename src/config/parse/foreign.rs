@@ -15,15 +15,15 @@ const NO_BYPASS: &str = "cannot turn verification off; trust the server's certif
 pub(super) const IGNORED: &str = "allowAdmin";
 
 pub(super) const SETTINGS: &[Setting] = &[
-    (&["abortConnect"], |draft, value| value.flag().map(|abort| draft.config.lazy = !abort)),
+    (&["abortConnect"], |draft, value| value.flag().map(|abort| draft.lazy = Some(!abort))),
     (&["syncTimeout"], |draft, value| {
         value.duration_in(Some("ms")).map(|time| draft.sync_timeout = Some(time))
     }),
     (&["socket_timeout"], |draft, value| {
-        value.duration_in(Some("s")).map(|time| draft.config.timeout = time)
+        value.duration_in(Some("s")).map(|time| draft.timeout = Some(time))
     }),
     (&["socket_connect_timeout"], |draft, value| {
-        value.duration_in(Some("s")).map(|time| draft.config.connect_timeout = time)
+        value.duration_in(Some("s")).map(|time| draft.connect_timeout = Some(time))
     }),
     (&["proxy"], |_, value| {
         let words = [("none", ()), ("twemproxy", ()), ("envoyproxy", ())];

@@ -13,7 +13,7 @@ mod tests;
 mod url;
 mod value;
 
-use std::{collections::HashMap, str::FromStr};
+use std::{collections::HashMap, str::FromStr, time::Duration};
 
 use self::endpoint::Endpoint;
 use super::{Config, IntoConfig, invalid};
@@ -50,7 +50,11 @@ pub(super) struct Draft {
     dialect: Dialect,
     tls_refused: bool,
     /// StackExchange.Redis's `syncTimeout`, which `asyncTimeout` overrides.
-    sync_timeout: Option<std::time::Duration>,
+    sync_timeout: Option<Duration>,
+    /// Settings as other clients' options give them, which must agree with keyway's own.
+    timeout: Option<Duration>,
+    connect_timeout: Option<Duration>,
+    lazy: Option<bool>,
 }
 
 impl Draft {
@@ -63,6 +67,9 @@ impl Draft {
             dialect: Dialect::Url,
             tls_refused: false,
             sync_timeout: None,
+            timeout: None,
+            connect_timeout: None,
+            lazy: None,
         }
     }
 
@@ -89,6 +96,11 @@ impl Draft {
         if let Some(timeout) = self.sync_timeout.filter(|_| !self.seen.contains_key("timeout")) {
             self.config.timeout = timeout;
         }
+        let (config, seen) = (&mut self.config, &self.seen);
+        agree(seen, ["timeout", "socket_timeout"], &mut config.timeout, self.timeout)?;
+        let names = ["connect_timeout", "socket_connect_timeout"];
+        agree(seen, names, &mut config.connect_timeout, self.connect_timeout)?;
+        agree(seen, ["lazy", "abortConnect"], &mut config.lazy, self.lazy)?;
         let tls_port = self.dialect == Dialect::DotNet && self.config.tls.is_some();
         let data_port = if tls_port { 6380 } else { 6379 };
         let seed_port = if self.config.sentinel.is_some() { 26379 } else { data_port };
@@ -96,4 +108,19 @@ impl Draft {
         self.config.replicas = endpoint::resolve(self.replicas, data_port);
         self.config.into_config()
     }
+}
+
+/// Gives `setting` the `value` of another client's option, unless keyway's own says otherwise.
+fn agree<T: PartialEq>(
+    seen: &HashMap<&'static str, String>,
+    [own, other]: [&str; 2],
+    setting: &mut T,
+    value: Option<T>,
+) -> Result<()> {
+    let Some(value) = value else { return Ok(()) };
+    if seen.contains_key(own) && *setting != value {
+        return Err(invalid(format!("options `{own}` and `{other}` contradict each other")));
+    }
+    *setting = value;
+    Ok(())
 }

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     Error, Result,
-    config::{Consistency, Login, Protocol, ReadFrom, Tls, invalid, tls::Pem},
+    config::{Consistency, Credentials, Login, Protocol, ReadFrom, Tls, invalid, tls::Pem},
 };
 
 /// An option's names, its own first, and what it does.
@@ -111,12 +111,12 @@ fn endpoints(list: &mut Vec<Endpoint>, value: Value<'_>) -> Parsed<()> {
 }
 
 fn username(login: &mut Login, value: Value<'_>) -> Parsed<()> {
-    login.edit(|credentials| credentials.username = Some(value.raw.to_owned()));
+    login.set_username(value.raw.to_owned());
     Ok(())
 }
 
 fn password(login: &mut Login, value: Value<'_>) -> Parsed<()> {
-    login.edit(|credentials| credentials.password = Some(value.raw.to_owned()));
+    login.set(Credentials::password(value.raw));
     Ok(())
 }
 
@@ -142,7 +142,7 @@ impl Draft {
         if !matches!(names[0], "seeds" | "replicas" | foreign::IGNORED)
             && let Some(earlier) = self.seen.insert(names[0], raw.to_owned())
             && earlier != raw
-            && (names[0].ends_with("password") || !earlier.eq_ignore_ascii_case(raw))
+            && (is_case_sensitive(names[0]) || !earlier.eq_ignore_ascii_case(raw))
         {
             return Err(invalid(format!(
                 "option `{name}` is given twice with different values; one applies to every node"
@@ -158,6 +158,12 @@ impl Draft {
             None => invalid("an option is not written `name=value`; write `&` in a value as %26"),
         }
     }
+}
+
+/// Whether two values of the option that differ only in letter case mean different things.
+fn is_case_sensitive(option: &str) -> bool {
+    let endings = ["password", "username", "_service", "_file", "client_name", "zone"];
+    endings.iter().any(|ending| option.ends_with(ending))
 }
 
 fn settings() -> impl Iterator<Item = &'static Setting> {

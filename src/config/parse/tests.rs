@@ -293,3 +293,34 @@ fn serde_takes_a_string_or_a_map_of_options() {
     let error = from_value::<Config>(json!({"url": "a", "pasword": MARKER})).unwrap_err();
     assert_eq!(error.to_string(), "unknown option `pasword`; did you mean `password`?");
 }
+
+#[test]
+fn a_sentinel_user_combines_with_a_password_from_the_builder() {
+    let config = parse("redis+sentinel://a/mymaster?sentinel_username=watcher")
+        .sentinel_credentials(Credentials::password("pw"));
+    assert_eq!(login(&config.for_sentinels()), (Some("watcher"), Some("pw")));
+}
+
+#[cfg(feature = "tls")]
+#[test]
+fn tls_settings_from_the_url_and_the_builder_combine() {
+    let config = parse("rediss://a?tls_server_name=cache&tls_cert_file=c.pem&tls_key_file=k.pem");
+    let config = config.tls(crate::Tls::new().ca_file("ca.pem")).tls(crate::Tls::new());
+    let tls = config.tls.unwrap();
+    assert_eq!((tls.server_name.as_deref(), tls.roots.len()), (Some("cache"), 1));
+    assert!(tls.certificate.is_some() && tls.key.is_some());
+}
+
+#[test]
+fn two_options_that_disagree_on_one_setting_are_refused() {
+    for text in [
+        "redis://a?timeout=1s&socket_timeout=2",
+        "redis://a?socket_connect_timeout=2&connect_timeout=1s",
+        "a:1,lazy=true,abortConnect=true",
+        "redis://App:pw@a?username=app",
+        "redis+sentinel://a/Main?sentinel_service=main",
+    ] {
+        refusal(text);
+    }
+    assert!(parse("redis://a?timeout=2s&socket_timeout=2&lazy=true&abortConnect=false").lazy);
+}

@@ -293,3 +293,26 @@ async fn sentinels_may_be_open_or_have_the_same_or_their_own_password() {
         round_trip(&Client::connect(patient(url)).await.unwrap()).await;
     }
 }
+
+fn token_only(config: Config) -> Config {
+    config.credentials_provider(|| async { Ok(Credentials::password(MARKER)) })
+}
+
+#[tokio::test]
+async fn a_user_and_a_password_from_different_settings_combine_in_any_order() {
+    let server = Server::start().await;
+    add_user(from_ref(&server), "+@all").await;
+    let in_url = || patient(format!("redis://app@{}", server.addr()));
+    let bare = || patient(server.url());
+    for config in [
+        token_only(in_url()),
+        token_only(bare()).username("app"),
+        token_only(bare().username("other")).username("app"),
+        token_only(bare().credentials(Credentials::new("app", "old"))),
+        token_only(in_url()).password(MARKER),
+        in_url().credentials(Credentials::password(MARKER)),
+        Vault::new().config(server.url(), None).username("other"),
+    ] {
+        assert_eq!(Client::connect(config).await.unwrap().acl_whoami().await.unwrap(), "app");
+    }
+}

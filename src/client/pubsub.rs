@@ -80,12 +80,13 @@ impl Client {
     /// # Errors
     ///
     /// As [`subscribe`](Self::subscribe), and when a primary's `notify-keyspace-events` lacks `K`.
+    /// If one stops sending notifications later, the stream yields an error, and a gap when they are
+    /// back.
     pub fn subscribe_keyspace(
         &self,
         patterns: impl ToArgs,
     ) -> impl Future<Output = Result<Subscription>> + Send {
-        let form = Notifications::ByKey;
-        self.listen_for(form, form.topics(self.fleet().config().database, patterns))
+        self.listen_for(Notifications::ByKey.topics(self.fleet().config().database, patterns))
     }
 
     /// Listens on every primary for `events` on any key in this client's database.
@@ -98,25 +99,22 @@ impl Client {
     ///
     /// # Errors
     ///
-    /// As [`subscribe`](Self::subscribe), and when a primary's `notify-keyspace-events` lacks `E`.
+    /// As [`subscribe`](Self::subscribe), and when a primary's `notify-keyspace-events` lacks `E`
+    /// or the class of one of the events. If that happens later, the stream yields the error.
     pub fn subscribe_key_events(
         &self,
         events: impl ToArgs,
     ) -> impl Future<Output = Result<Subscription>> + Send {
-        let form = Notifications::ByEvent;
-        self.listen_for(form, form.topics(self.fleet().config().database, events))
+        self.listen_for(Notifications::ByEvent.topics(self.fleet().config().database, events))
     }
 
     async fn listen(&self, topics: Result<Vec<Topic>>) -> Result<Subscription> {
         self.core.pubsub.open(self.fleet(), self.core.clone()).with(topics).await
     }
 
-    async fn listen_for(
-        &self,
-        form: Notifications,
-        topics: Result<Vec<Topic>>,
-    ) -> Result<Subscription> {
-        let subscription = self.listen(topics).await?;
-        form.check(self.fleet()).await.map(|()| subscription)
+    async fn listen_for(&self, topics: Result<Vec<Topic>>) -> Result<Subscription> {
+        let topics = topics?;
+        let subscription = self.listen(Ok(topics.clone())).await?;
+        Notifications::check(self.fleet(), &topics).await.map(|()| subscription)
     }
 }

@@ -28,8 +28,9 @@ pub enum Event {
     /// Messages may be missing here. The server has confirmed the subscription again, so state
     /// that you reload now misses nothing.
     Gap(Gap),
-    /// A channel is still lost after the client's `timeout`, or the server refuses to restore it.
-    /// The client keeps trying, and a [`Gap`](Self::Gap) follows when it succeeds.
+    /// A channel is still lost after the client's `timeout`, the server refuses to restore it, or
+    /// the server does not send the keyspace notifications that it listens to. The client keeps
+    /// trying, and a [`Gap`](Self::Gap) follows when it succeeds.
     Error(Error),
 }
 
@@ -121,6 +122,8 @@ pub enum Reason {
     Moved,
     /// The stream was read too slowly, so its oldest messages were dropped.
     Lagged,
+    /// A server's `notify-keyspace-events` lacked what the subscription needs, and now has it.
+    NotificationsOff,
 }
 
 impl Gap {
@@ -130,6 +133,10 @@ impl Gap {
 
     pub(super) fn moved() -> Self {
         Self { reason: Reason::Moved, missed: None, cause: None }
+    }
+
+    pub(super) fn notifications_off() -> Self {
+        Self { reason: Reason::NotificationsOff, missed: None, cause: None }
     }
 
     pub(super) fn lagged(missed: u64) -> Self {
@@ -168,6 +175,7 @@ impl fmt::Display for Gap {
             (Reason::Disconnected, Some(cause)) => cause.fmt(f),
             (Reason::Disconnected, None) => f.write_str("the connection was replaced"),
             (Reason::Moved, _) => f.write_str("the subscription moved to another server"),
+            (Reason::NotificationsOff, _) => f.write_str("keyspace notifications were turned off"),
             (Reason::Lagged, _) => {
                 write!(f, "the reader fell behind and missed {}", self.missed.unwrap_or_default())
             }

@@ -1,15 +1,7 @@
-//! Keyspace notifications: their channel names, and the server setting that they depend on.
+//! Keyspace notifications: the channels that they come on, and what they say.
 
-use bytes::Bytes;
-
-use super::{Kind, Message, Topic};
-use crate::{
-    Error, ErrorKind, Result, ToArgs,
-    node::{Fleet, Node},
-    resp::Reader,
-};
-
-const SETTING: &str = "notify-keyspace-events";
+use super::{Kind, Message, Topic, setting::Setting};
+use crate::{Error, ErrorKind, Result, ToArgs, node::Fleet};
 
 /// What a keyspace notification says, from [`Message::key_event`].
 ///
@@ -63,47 +55,29 @@ impl Notifications {
         let topic = |Topic { name, .. }| {
             let mut full = [prefix.as_bytes(), &name].concat();
             if let Self::ByEvent = self {
+                if name.contains(&b'*') {
+                    let why = "an event's name is not a pattern; for every event, use `psubscribe`";
+                    return Err(Error::new(ErrorKind::Usage, why));
+                }
                 full.make_ascii_lowercase();
             }
-            Topic { kind, name: full.into() }
+            Ok(Topic { kind, name: full.into() })
         };
-        Ok(Topic::list(kind, names)?.into_iter().map(topic).collect())
+        Topic::list(kind, names)?.into_iter().map(topic).collect()
     }
 
-    /// Fails if a primary says that it sends none. One that will not say is given the benefit of
-    /// the doubt, since managed services withhold CONFIG.
-    pub(crate) async fn check(self, fleet: &Fleet) -> Result<()> {
+    /// Fails if a primary says that it does not send what `topics` listen to.
+    pub(crate) async fn check(fleet: &Fleet, topics: &[Topic]) -> Result<()> {
         let primaries: Vec<_> = (fleet.view().shards().iter())
             .filter_map(|shard| Some(shard.primary.as_ref()?.node.clone()))
             .collect();
-        let checks = primaries.iter().map(|node| self.check_node(fleet, node));
-        futures::future::try_join_all(checks).await.map(drop)
-    }
-
-    async fn check_node(self, fleet: &Fleet, node: &Node) -> Result<()> {
-        let letter = match self {
-            Self::ByKey => 'K',
-            Self::ByEvent => 'E',
-        };
-        let replies =
-            node.probe(&[&["CONFIG", "GET", SETTING]], fleet.config().connect_timeout).await;
-        let Some(flags) = replies.iter().flatten().find_map(setting) else { return Ok(()) };
-        // Dragonfly has this one value, and reports it in the case that it was given.
-        let has_form = flags.contains(letter) || flags.eq_ignore_ascii_case("ex") && letter == 'E';
-        if has_form && flags.contains(|flag| !"KE".contains(flag)) {
-            return Ok(());
+        let timeout = fleet.config().connect_timeout;
+        let settings = primaries.iter().map(|node| Setting::of(node, timeout));
+        for (node, setting) in primaries.iter().zip(futures::future::join_all(settings).await) {
+            let Ok(Some(setting)) = setting else { continue };
+            let checked = topics.iter().try_for_each(|topic| setting.check(topic, ""));
+            checked.map_err(|error| error.with_node(node.address()))?;
         }
-        let message = format!(
-            "the server sends no such notifications: `{SETTING}` is \"{flags}\", and needs \
-             `{letter}` and a class of events, as in \"{letter}A\""
-        );
-        Err(Error::new(ErrorKind::Config, message).with_node(node.address()))
+        Ok(())
     }
-}
-
-fn setting(reply: &Bytes) -> Option<&str> {
-    let mut reader = Reader::new(reply);
-    reader.map().ok()?;
-    reader.skip().ok()?;
-    str::from_utf8(reader.bytes().ok()?).ok()
 }

@@ -31,6 +31,8 @@ mod owner;
 mod pace;
 mod placement;
 mod run;
+mod setting;
+mod setting_check;
 mod subscription;
 mod topic;
 

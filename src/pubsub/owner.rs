@@ -18,6 +18,7 @@ use super::{
     ledger::{Ledger, LineId},
     link::Link,
     placement::{Placement, Site},
+    setting_check::SettingCheck,
 };
 use crate::{
     ErrorKind,
@@ -62,6 +63,7 @@ struct Socket {
     connection: Connection,
     condition: Condition,
     since: Instant,
+    setting: SettingCheck,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -146,10 +148,16 @@ impl Owner {
                 let connection =
                     Connection::new(fleet.origin(), &site.address, Kind::Subscriber, link);
                 let (identity, condition) = (Identity::NOBODY, Condition::Usable);
-                Socket { site, identity, batch: None, connection, condition, since: now }
+                let setting = SettingCheck::Idle;
+                Socket { site, identity, batch: None, connection, condition, since: now, setting }
             });
             if !ledger.is_unused(id) {
                 due.extend(socket.tend(fleet, ledger, id, now).then(|| now + RETRY));
+                if socket.connection.is_open() {
+                    due.extend(socket.setting.tend(fleet, ledger, id, &socket.site.address, now));
+                } else {
+                    socket.setting = SettingCheck::Idle;
+                }
             } else if socket.has_been(Condition::Unused, now) < UNUSED
                 && socket.connection.is_open()
             {
@@ -179,6 +187,9 @@ impl Owner {
     fn poll_answers(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let mut answered = Poll::Pending;
         for socket in self.sockets.values_mut() {
+            if socket.setting.poll(cx).is_ready() {
+                answered = Poll::Ready(());
+            }
             if let Some(Poll::Ready(answer)) = socket.batch.as_mut().map(|it| Pin::new(it).poll(cx))
             {
                 if let Some(Break::Expired) = answer.broke {

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Ledger, LineId, Stage};
+use super::{Ledger, LineId, Sending, Stage};
 use crate::{
     Error, ErrorKind,
     pubsub::{Gap, Kind, Topic, run::Draft, topic::Verb},
@@ -115,7 +115,7 @@ impl Ledger {
         let (gap, now) = (Gap::disconnected(cause.cloned()), Instant::now());
         for (topic, entry) in self.topics.iter() {
             let Some(spot) = entry.spot(id) else { continue };
-            spot.stage = Stage::Absent;
+            (spot.stage, spot.sending) = (Stage::Absent, Sending::at_first(&topic));
             if spot.wanted {
                 entry.interrupt(&gap, now, &mut self.unreported_since);
             }

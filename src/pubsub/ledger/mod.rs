@@ -4,6 +4,7 @@
 //! ends that opens an outage, and the confirmation that follows owes every subscriber a gap.
 
 mod confirmed;
+mod notifications;
 mod plan;
 mod wanted;
 
@@ -12,6 +13,7 @@ use std::{sync::Arc, time::Instant};
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
+use self::notifications::Sending;
 use super::{Gap, Kind, Topic, audience::Audience, placement::Site, topic::Verb};
 use crate::{Address, Error};
 
@@ -49,6 +51,8 @@ struct Entry {
     joining: HashSet<usize>,
     spots: SmallVec<[Spot; 1]>,
     outage: Option<Box<Outage>>,
+    /// The classes of keyspace events that its subscribers have been getting.
+    classes: Option<Box<str>>,
 }
 
 /// A topic on one connection.
@@ -56,6 +60,7 @@ struct Spot {
     line: LineId,
     wanted: bool,
     stage: Stage,
+    sending: Sending,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -82,6 +87,8 @@ struct Line {
     asked: Vec<(Topic, Verb)>,
     /// The latest reason why something could not be subscribed to here.
     trouble: Option<Error>,
+    /// A topic waits for the server's `notify-keyspace-events` to be read.
+    setting_due: bool,
 }
 
 impl Topics {
@@ -127,7 +134,8 @@ impl Entry {
 
     /// Called when messages begin to flow from one more server, or the last one may have begun.
     fn resume(&mut self, topic: &Topic, audience: &mut Audience) {
-        if let Some(outage) = &self.outage {
+        let turned_off = self.turned_off();
+        if let (Some(outage), None) = (&self.outage, &turned_off) {
             self.hearing.iter().for_each(|number| audience.owe_gap(*number, &outage.gap));
         }
         if self.is_whole() {
@@ -135,6 +143,7 @@ impl Entry {
             for number in std::mem::take(&mut self.joining) {
                 self.hearing.insert(number);
                 audience.answer(number, topic, Ok(()));
+                turned_off.iter().for_each(|error| audience.report(number, error.clone()));
             }
         }
     }

@@ -10,7 +10,7 @@ use std::{
 
 use smallvec::SmallVec;
 
-use super::{Ledger, Line, LineId, Outage, Spot, Stage};
+use super::{Ledger, Line, LineId, Outage, Sending, Spot, Stage};
 use crate::{
     Error, ErrorKind,
     pubsub::{
@@ -21,9 +21,13 @@ use crate::{
 };
 
 impl Spot {
+    fn awaits_setting(&self) -> bool {
+        self.wanted && matches!(self.sending, Sending::Unknown)
+    }
+
     fn needs(&self) -> Option<Verb> {
         match (self.wanted, self.stage) {
-            (true, Stage::Absent) => Some(Verb::Subscribe),
+            (true, Stage::Absent) if !self.awaits_setting() => Some(Verb::Subscribe),
             (false, Stage::Held) => Some(Verb::Unsubscribe),
             _ => None,
         }
@@ -67,7 +71,8 @@ impl Ledger {
             for &id in &targets {
                 if let (None, Some(line)) = (entry.spot(id), self.lines.get_mut(&id)) {
                     line.spots += 1;
-                    entry.spots.push(Spot { line: id, wanted: false, stage: Stage::Absent });
+                    let (stage, sending) = (Stage::Absent, Sending::at_first(topic));
+                    entry.spots.push(Spot { line: id, wanted: false, stage, sending });
                 }
             }
             let mut moved = false;
@@ -86,6 +91,7 @@ impl Ledger {
 
         entry.spots.retain(|spot| {
             let Some(line) = self.lines.get_mut(&spot.line) else { return false };
+            line.setting_due |= spot.awaits_setting();
             if spot.needs().is_some() {
                 line.todo.insert(topic.clone());
             } else {
@@ -106,8 +112,8 @@ impl Ledger {
     fn line_to(&mut self, site: Site) -> LineId {
         *self.sites.entry(site).or_insert_with_key(|site| {
             self.last_id += 1;
-            let (todo, asked) = Default::default();
-            let line = Line { site: site.clone(), spots: 0, todo, asked, trouble: None };
+            let (spots, todo, asked, trouble, setting_due) = Default::default();
+            let line = Line { site: site.clone(), spots, todo, asked, trouble, setting_due };
             self.lines.insert(self.last_id, line);
             self.last_id
         })
@@ -157,9 +163,9 @@ impl Ledger {
     /// Notes why a line has no socket. With `fail`, the calls that wait for it end now.
     pub(in crate::pubsub) fn unreachable(&mut self, id: LineId, cause: Error, fail: bool) {
         let Some(line) = self.lines.get_mut(&id) else { return };
-        for topic in line.todo.iter().take_while(|_| fail) {
-            if let Some(entry) = self.topics.of(topic) {
-                entry.fail_calls(topic, &cause, &mut self.audience);
+        for (topic, entry) in self.topics.iter().take_while(|_| fail) {
+            if entry.spot(id).is_some_and(|spot| spot.wanted && spot.stage == Stage::Absent) {
+                entry.fail_calls(&topic, &cause, &mut self.audience);
             }
         }
         line.trouble = Some(cause);

@@ -21,12 +21,14 @@ impl Ledger {
     pub(in crate::pubsub) fn begin(&mut self, seat: &Seat, topics: &[Topic]) -> Result<u64> {
         self.last_id += 1;
         let claims = self.audience.claims(seat)?;
+        let mut turned_off = None;
         for topic in topics {
             let claim = claims.entry(topic.clone()).or_default();
             claim.calls.push(self.last_id);
             let entry = self.topics.0[topic.kind as usize].entry(topic.name.clone()).or_default();
             if entry.is_whole() {
                 entry.hearing.insert(seat.number);
+                turned_off = turned_off.or_else(|| entry.turned_off());
                 claim.answer = Some(Ok(()));
             } else if !entry.hearing.contains(&seat.number) {
                 entry.joining.insert(seat.number);
@@ -35,6 +37,7 @@ impl Ledger {
                 self.stirred = true;
             }
         }
+        turned_off.into_iter().for_each(|error| self.audience.report(seat.number, error));
         Ok(self.last_id)
     }
 
@@ -91,7 +94,7 @@ impl Ledger {
                 entry.hearing.shrink_to_fit();
             }
             if entry.hearing.is_empty() {
-                entry.outage = None;
+                (entry.outage, entry.classes) = (None, None);
             }
             if !entry.is_wanted() {
                 self.touch(topic);

@@ -1,7 +1,7 @@
 //! Keyspace notifications. Dragonfly sends only `expired` events, and none in a cluster.
 
 use keyway::ErrorKind;
-use keyway_testkit::{Cluster, Options, Server, slot_of};
+use keyway_testkit::{Cluster, Group, Options, Server, slot_of};
 
 use super::*;
 
@@ -67,4 +67,112 @@ async fn every_primary_of_a_cluster_feeds_one_stream_new_ones_too() {
     gap(&mut stream).await;
     redis.set("user:new", 1).await.unwrap();
     assert_eq!(change(&mut stream).await.0, "user:new");
+}
+
+async fn error_names_the_setting(stream: &mut Subscription) {
+    match next(stream).await {
+        Some(Event::Error(error)) => assert!(error.message().contains(SETTING), "{error}"),
+        other => panic!("expected an error, got {other:?}"),
+    }
+}
+
+/// Leaves a probe all the time that it needs on a loaded machine, and repeats it soon.
+async fn connect_watchfully(url: String, protocol: u8) -> Client {
+    let times = "timeout=60s&connect_timeout=60s&watchdog=60s&ping_interval=100ms";
+    Client::connect(format!("{url}?protocol={protocol}&{times}")).await.unwrap()
+}
+
+/// Turns notifications on at `node`, and expects one gap and then the expiry of `key`.
+async fn recovers(redis: &Client, stream: &mut Subscription, node: &Node, key: &str) {
+    node.call(["CONFIG", "SET", SETTING, "Ex"]).await;
+    gap(stream).await;
+    redis.set(key, 1).ttl(Duration::from_millis(1)).idempotent().await.unwrap();
+    eventually("it expires", async || redis.get::<i64>(key).await.unwrap().is_none()).await;
+    assert_eq!(change(stream).await.0, key);
+}
+
+#[tokio::test]
+async fn a_failover_to_a_server_that_sends_none_is_an_error_until_it_does() {
+    let group = Group::start(1).await;
+    let (old, new) = (group.primary(), group.replica(0));
+    old.call(["CONFIG", "SET", SETTING, "Ex"]).await;
+    let redis = connect_watchfully(group.url(), 3).await;
+    let mut stream = redis.subscribe_key_events(["expired"]).await.unwrap();
+    group.failover().await;
+    error_names_the_setting(&mut stream).await;
+    recovers(&redis, &mut stream, &new, "k").await;
+}
+
+#[tokio::test]
+async fn a_restart_that_forgets_the_setting_is_an_error_for_plain_patterns_too() {
+    let server = Server::start().await;
+    server.call(["CONFIG", "SET", SETTING, "Ex"]).await;
+    let redis = connect_watchfully(server.url(), 2).await;
+    let mut stream = redis.psubscribe(["__keyevent@0__:*"]).await.unwrap();
+    server.kill();
+    server.restart_empty().await;
+    error_names_the_setting(&mut stream).await;
+    let mut latecomer = redis.psubscribe(["__keyevent@0__:*"]).await.unwrap();
+    error_names_the_setting(&mut latecomer).await;
+    recovers(&redis, &mut stream, &server, "k").await;
+    gap(&mut latecomer).await;
+}
+
+#[tokio::test]
+async fn a_new_cluster_primary_that_sends_none_is_an_error_until_it_does() {
+    if Binary::current().is_dragonfly() {
+        return;
+    }
+    let cluster = Cluster::start(2, 0).await;
+    for primary in cluster.primaries().await {
+        primary.call(["CONFIG", "SET", SETTING, "Ex"]).await;
+    }
+    let redis = connect_watchfully(cluster.url(), 3).await;
+    let mut stream = redis.subscribe_key_events(["expired"]).await.unwrap();
+    let newcomer = cluster.add_primary().await;
+    cluster.move_slot(slot_of("k"), &newcomer).await;
+    error_names_the_setting(&mut stream).await;
+    recovers(&redis, &mut stream, &newcomer, "k").await;
+}
+
+#[tokio::test]
+async fn turning_notifications_off_on_a_live_server_is_an_error() {
+    let server = Server::start().await;
+    server.call(["CONFIG", "SET", SETTING, "Ex"]).await;
+    let redis = connect_watchfully(server.url(), 3).await;
+    let mut stream = redis.subscribe_key_events(["expired"]).await.unwrap();
+    server.call(["CONFIG", "SET", SETTING, ""]).await;
+    error_names_the_setting(&mut stream).await;
+    recovers(&redis, &mut stream, &server, "k").await;
+}
+
+#[tokio::test]
+async fn a_class_of_events_that_is_needed_and_missing_is_an_error() {
+    if Binary::current().is_dragonfly() {
+        return;
+    }
+    let server = Options::new().config(SETTING, "KE$g").server().await;
+    let redis = connect_watchfully(server.url(), 3).await;
+    let refused = redis.subscribe_key_events(["set", "expired"]).await.unwrap_err();
+    assert!(refused.message().contains("needs `x`"), "{refused}");
+    assert_eq!(redis.subscribe_key_events(["*"]).await.unwrap_err().kind(), ErrorKind::Usage);
+
+    let mut stream = redis.subscribe_keyspace(["*"]).await.unwrap();
+    server.call(["CONFIG", "SET", SETTING, "K$"]).await;
+    error_names_the_setting(&mut stream).await;
+    redis.set("k", 1).await.unwrap();
+    assert_eq!(change(&mut stream).await.1, "set");
+    server.call(["CONFIG", "SET", SETTING, "KA"]).await;
+    gap(&mut stream).await;
+}
+
+#[tokio::test]
+async fn a_user_who_may_not_read_the_setting_is_served_all_the_same() {
+    let server = Options::new().user("app", "secret").server().await;
+    server.call(["CONFIG", "SET", SETTING, "Ex"]).await;
+    server.call(["ACL", "SETUSER", "app", "-config"]).await;
+    let redis = connect_watchfully(server.url(), 3).await;
+    let mut stream = redis.subscribe_key_events(["expired"]).await.unwrap();
+    kill_subscribers(&server).await;
+    recovers(&redis, &mut stream, &server, "k").await;
 }

@@ -1,0 +1,97 @@
+//! A server's `notify-keyspace-events`, and whether it gives a topic its notifications.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::Topic;
+use crate::{
+    Error, ErrorKind, Result,
+    node::Node,
+    resp::{self, Reader},
+};
+
+const NAME: &str = "notify-keyspace-events";
+
+/// The classes that `A` stands for.
+const ALL: &str = "g$lshzxetd";
+
+/// Each class with those of its events on which all servers agree.
+const EVENTS: [(&str, &str); 11] = [
+    ("x", "expired"),
+    ("e", "evicted"),
+    ("n", "new"),
+    ("m", "keymiss"),
+    ("g", "del expire persist rename_from rename_to copy_to move_from move_to restore"),
+    ("$", "set setrange setbit append incrby incrbyfloat pfadd"),
+    ("l", "lpush rpush lpop rpop linsert lset lrem ltrim sortstore"),
+    ("s", "sadd srem spop sinterstore sunionstore sdiffstore"),
+    ("h", "hset hdel hincrby hincrbyfloat"),
+    ("z", "zadd zincr zrem zpopmin zpopmax zrangestore"),
+    ("t", "xadd xdel xtrim xsetid"),
+];
+
+pub(super) struct Setting(String);
+
+impl Setting {
+    /// `None` if the server will not say, as managed services withhold CONFIG. An error is about the
+    /// moment.
+    pub(super) async fn of(node: &Node, timeout: Duration) -> Result<Option<Self>> {
+        let replies = node.probe(&[&["CONFIG", "GET", NAME]], timeout).await?;
+        let refusal = replies.iter().find_map(|reply| resp::error_text(reply));
+        match refusal.map(Error::from_server) {
+            Some(error) if matches!(error.code(), Some("LOADING" | "BUSY")) => Err(error),
+            _ => Ok(replies.first().and_then(Self::parse)),
+        }
+    }
+
+    fn parse(reply: &Bytes) -> Option<Self> {
+        let mut reader = Reader::new(reply);
+        reader.map().ok()?;
+        reader.skip().ok()?;
+        let flags = str::from_utf8(reader.bytes().ok()?).ok()?;
+        // Dragonfly has this one value, and reports it in the case that it was given.
+        Some(Self(if flags.eq_ignore_ascii_case("ex") { "Ex" } else { flags }.to_owned()))
+    }
+
+    /// The letter of each class of events that is on.
+    pub(super) fn classes(&self) -> String {
+        let mut classes = self.0.replace('A', ALL);
+        classes.retain(|flag| !flag.is_ascii_uppercase());
+        classes
+    }
+
+    /// Fails unless the server sends what `topic` listens to. A topic that names no known event needs
+    /// every class in `so_far`, and at least one.
+    pub(super) fn check(&self, topic: &Topic, so_far: &str) -> Result<()> {
+        let (forms, needed) = match &*topic.name {
+            name if name.starts_with(b"__keyspace") => ("K", so_far),
+            name if name.starts_with(b"__keyevent") => ("E", class_of(name).unwrap_or(so_far)),
+            _ => ("KE", so_far),
+        };
+        let classes = self.classes();
+        let mut missing: String =
+            needed.chars().filter(|class| !classes.contains(*class)).collect();
+        if !self.0.contains(|flag| forms.contains(flag)) {
+            missing.insert_str(0, &forms[..1]);
+        }
+        let needs = match (missing.is_empty(), classes.is_empty() && needed.is_empty()) {
+            (true, false) => return Ok(()),
+            (true, true) => "a class of events, such as `A`".to_owned(),
+            (false, true) => format!("`{missing}` and a class of events, such as `A`"),
+            (false, false) => format!("`{missing}`"),
+        };
+        let message = format!(
+            "the server does not send these notifications: `{NAME}` is \"{}\", and needs {needs}",
+            self.0
+        );
+        Err(Error::new(ErrorKind::Config, message))
+    }
+}
+
+/// The class of the event that a `__keyevent@` channel ends with.
+fn class_of(channel: &[u8]) -> Option<&'static str> {
+    let (_, event) = str::from_utf8(channel).ok()?.split_once("__:")?;
+    let known = EVENTS.iter().find(|(_, events)| events.split(' ').any(|known| known == event));
+    known.map(|(class, _)| *class)
+}

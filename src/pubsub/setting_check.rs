@@ -1,0 +1,66 @@
+//! Keeps the ledger told of the `notify-keyspace-events` behind one subscriber connection.
+//!
+//! A server confirms a subscription whatever the setting is, and announces no change to it. So it is
+//! read before each keyspace subscription is sent, and again every `ping_interval`. The question
+//! takes the node's control connection, since a RESP2 subscriber cannot ask it.
+
+use std::{
+    task::{Context, Poll},
+    time::Instant,
+};
+
+use futures::{FutureExt, future::BoxFuture};
+
+use super::{
+    ledger::{Ledger, LineId},
+    setting::Setting,
+};
+use crate::{Address, Error, ErrorKind, Result, node::Fleet};
+
+pub(super) enum SettingCheck {
+    Idle,
+    Due(Instant),
+    Asked(BoxFuture<'static, Result<Option<Setting>>>),
+    Answered(Result<Option<Setting>>),
+}
+
+impl SettingCheck {
+    /// Ready when an answer has just come.
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let Self::Asked(question) = self else { return Poll::Pending };
+        question.poll_unpin(cx).map(|answer| *self = Self::Answered(answer))
+    }
+
+    /// Passes an answer on, asks if that is due, and says when to come back.
+    pub(super) fn tend(
+        &mut self,
+        fleet: &Fleet,
+        ledger: &mut Ledger,
+        line: LineId,
+        address: &Address,
+        now: Instant,
+    ) -> Option<Instant> {
+        let due = match self {
+            Self::Asked(_) => return None,
+            Self::Idle => None,
+            Self::Due(due) => Some(*due),
+            Self::Answered(answer) => {
+                // Each refusal would add to the server's ACL log.
+                let repeats = ledger.learn_setting(line, answer) && !matches!(answer, Ok(None));
+                repeats.then(|| now + fleet.config().ping_interval)
+            }
+        };
+        if !ledger.take_setting_due(line) && due.is_none_or(|due| now < due) {
+            *self = due.map_or(Self::Idle, Self::Due);
+            return due;
+        }
+        let view = fleet.view();
+        let server = view.servers().find(|server| server.node.address() == address);
+        let (node, timeout) = (server.map(|it| it.node.clone()), fleet.config().connect_timeout);
+        *self = Self::Asked(Box::pin(async move {
+            let unknown = || Error::new(ErrorKind::Unavailable, "the server has left the topology");
+            Setting::of(&*node.ok_or_else(unknown)?, timeout).await
+        }));
+        None
+    }
+}

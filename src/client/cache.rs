@@ -9,9 +9,10 @@ impl Client {
     /// nothing but the data are cached.
     ///
     /// A write through this client or any of its handles is seen as soon as it has returned.
-    /// Another client's is seen once the server's notice arrives. Clones share the cache, and
-    /// handles with their own routing, such as [`on_primary`](Self::on_primary), go past it. Each
-    /// call makes a new cache, with one more connection to each primary.
+    /// Another client's is seen once the server's notice arrives, and by default within 1.25 s even
+    /// if the connection is silent or the runtime is blocked. Clones share the cache, and handles
+    /// with their own routing, such as [`on_primary`](Self::on_primary), go past it. Each call makes
+    /// a new cache, with one more connection to each primary.
     ///
     /// ```no_run
     /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {

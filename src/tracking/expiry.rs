@@ -1,10 +1,28 @@
-//! A moment that is cheap to compare with the present, and exact all the same.
+//! Moments that are cheap to compare with the present. A hit reads the coarse clock once for all.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::atomic::{AtomicU64, Ordering::SeqCst},
+    time::{Duration, Instant},
+};
 
 /// Far more than a coarse clock trails the exact one, which is a few milliseconds.
 const MARGIN: Duration = Duration::from_secs(1);
 
+/// More than one tick of the coarse clock, on every platform.
+const TICK: Duration = Duration::from_millis(20);
+
+/// A reading of the coarse clock.
+#[derive(Clone, Copy)]
+pub(super) struct Now(coarsetime::Instant);
+
+impl Now {
+    #[inline]
+    pub(super) fn read() -> Self {
+        Self(coarsetime::Instant::now_without_cache_update())
+    }
+}
+
+/// The end of one entry, which is exact.
 #[derive(Clone, Copy)]
 pub(super) struct Expiry {
     pub(super) at: Instant,
@@ -14,13 +32,30 @@ pub(super) struct Expiry {
 
 impl Expiry {
     pub(super) fn new(at: Instant) -> Self {
-        let coarse = coarsetime::Instant::now_without_cache_update();
+        let Now(coarse) = Now::read();
         let far_for = at.saturating_duration_since(Instant::now()).saturating_sub(MARGIN);
         Self { at, near: coarse.saturating_add(far_for.into()) }
     }
 
     #[inline]
-    pub(super) fn is_ahead(&self) -> bool {
-        coarsetime::Instant::now_without_cache_update() < self.near || Instant::now() < self.at
+    pub(super) fn is_ahead(&self, now: Now) -> bool {
+        now.0 < self.near || Instant::now() < self.at
+    }
+}
+
+/// A moment that threads move forward. It is always near, so it ends a tick early instead of
+/// reading the exact clock.
+#[derive(Default)]
+pub(super) struct Lease(AtomicU64);
+
+impl Lease {
+    pub(super) fn extend(&self, from: Now, time: Duration) {
+        let end = from.0.saturating_add((time - TICK.min(time / 4)).into());
+        self.0.fetch_max(end.as_ticks(), SeqCst);
+    }
+
+    #[inline]
+    pub(super) fn holds(&self, now: Now) -> bool {
+        now.0.as_ticks() < self.0.load(SeqCst)
     }
 }

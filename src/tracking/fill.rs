@@ -6,6 +6,7 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures::future::join_all;
 
 use super::{
     link::{Link, Session, TRACKING_ON},
@@ -42,6 +43,8 @@ enum Fields {
     },
     /// All, and the reply tells only how many there are.
     Counted,
+    /// The last of each key that is a hash, with which the key itself goes.
+    Last,
 }
 
 impl Fields {
@@ -52,6 +55,7 @@ impl Fields {
             "HGETALL" => Self::Listed { step: 2 },
             "HKEYS" => Self::Listed { step: 1 },
             "HVALS" | "HLEN" => Self::Counted,
+            "EXISTS" | "TYPE" | "EXPIRETIME" | "PEXPIRETIME" => Self::Last,
             _ => Self::None,
         }
     }
@@ -62,9 +66,12 @@ impl Fill {
         let Self { session, request, .. } = &self;
         let link = &*session.link;
         let fields = if link.has_field_ttls() { Fields::of(request) } else { Fields::None };
-        let named = match fields {
-            Fields::Named(from) => Some(self.field_ttls(request.args.iter().skip(from).collect())),
-            _ => None,
+        let questions = match fields {
+            Fields::Named(from) => {
+                vec![self.field_ttls(self.key(), request.args.iter().skip(from).collect())]
+            }
+            Fields::Last => request.keys().map(|key| Args::of([b"TYPE", key])).collect(),
+            _ => Vec::new(),
         };
         let arms = !session.is_tracked();
         let sent = Instant::now();
@@ -73,7 +80,7 @@ impl Fill {
                 batch.push(&TRACKING_ON);
             }
             request.keys().for_each(|key| batch.push(&Args::of([b"PTTL", key])));
-            named.iter().for_each(|question| batch.push(question));
+            questions.iter().for_each(|question| batch.push(question));
             batch.push(&request.args);
         });
         let mut frames = match asked.await {
@@ -87,7 +94,7 @@ impl Fill {
         }
         let life = async {
             let (tracking, ttls) = frames.split_at(arms.into());
-            let (keys, named) = ttls.split_at(request.keys.len());
+            let (keys, answers) = ttls.split_at(request.keys.len());
             for answer in tracking {
                 accepted(link, "CLIENT TRACKING", answer)?;
                 session.note_tracked();
@@ -97,8 +104,9 @@ impl Fill {
                 let ttl = convert::decode(accepted(link, "PTTL", ttl)?).ok()?;
                 life = life.min(left(ttl, 1));
             }
-            let of_fields = match (fields, named) {
+            let of_fields = match (fields, answers) {
                 (Fields::None, _) => Duration::MAX,
+                (Fields::Last, types) => self.hashes_last(types).await?,
                 (_, [ttls]) => self.shortest(ttls, false)?,
                 _ if store.has_room_for(&frame) => self.whole_hash(fields, &frame).await?,
                 _ => return None,
@@ -109,7 +117,8 @@ impl Fill {
         if Instant::now() < expires && store.has_room_for(&frame) {
             claim.keep(&frame, expires);
         }
-        Fetched::Reply { frame, expires }
+        // A read that joins this one late must not get a staler reply than a hit would.
+        Fetched::Reply { frame, expires: expires.min(sent + link.max_staleness()) }
     }
 
     /// A quick read leaves a stalled link at once, since the shared connection may be fine.
@@ -131,10 +140,10 @@ impl Fill {
         self.request.keys().next().unwrap_or_default()
     }
 
-    fn field_ttls(&self, fields: Vec<&[u8]>) -> Args {
+    fn field_ttls(&self, key: &[u8], fields: Vec<&[u8]>) -> Args {
         let mut count = itoa::Buffer::new();
         let count = count.format(fields.len()).as_bytes();
-        let start = [self.field_clock().0.as_bytes(), self.key(), b"FIELDS", count];
+        let start = [self.field_clock().0.as_bytes(), key, b"FIELDS", count];
         Args::of(start.into_iter().chain(fields))
     }
 
@@ -162,11 +171,7 @@ impl Fill {
             strings(reply, step)?
         } else {
             let count = match convert::decode::<usize>(reply) {
-                // One name is enough to find out whether the server has field TTLs at all.
-                Ok(count) if count > MOST_COUNTED => {
-                    self.shortest(&self.ask(self.field_ttls(vec![b""])).await?, false)?;
-                    return (!self.session.link.has_field_ttls()).then_some(Duration::MAX);
-                }
+                Ok(count) if count > MOST_COUNTED => return self.if_no_field_ttls().await,
                 Ok(count) => count,
                 Err(_) => Reader::new(reply).array().ok()?,
             };
@@ -177,7 +182,44 @@ impl Fill {
         if names.is_empty() {
             return Some(Duration::MAX);
         }
-        self.shortest(&self.ask(self.field_ttls(names)).await?, true)
+        self.shortest(&self.ask(self.field_ttls(self.key(), names)).await?, true)
+    }
+
+    /// For how long the keys of these `types` surely keep a field. A hash lasts at least as long as
+    /// any one of its fields, so one is asked about, however many it has.
+    async fn hashes_last(&self, types: &[Bytes]) -> Option<Duration> {
+        let mut hashes = Vec::new();
+        for (key, kind) in self.request.keys().zip(types) {
+            match convert::decode::<Bytes>(kind) {
+                Ok(kind) => hashes.extend((kind == "hash").then_some(key)),
+                Err(_) => return self.despite_refusal("TYPE", kind).await,
+            }
+        }
+        let lives = join_all(hashes.into_iter().map(|key| self.any_field_lasts(key))).await;
+        lives.into_iter().try_fold(Duration::MAX, |least, life| Some(least.min(life?)))
+    }
+
+    async fn any_field_lasts(&self, key: &[u8]) -> Option<Duration> {
+        let reply = self.ask(Args::of([b"HRANDFIELD", key])).await?;
+        match convert::decode::<Bytes>(&reply) {
+            Ok(field) => self.shortest(&self.ask(self.field_ttls(key, vec![&field])).await?, true),
+            Err(_) => self.despite_refusal("HRANDFIELD", &reply).await,
+        }
+    }
+
+    /// The life of a reply when `command`, which asks about its fields, gave no usable `answer`.
+    async fn despite_refusal(&self, command: &str, answer: &Bytes) -> Option<Duration> {
+        let life = self.if_no_field_ttls().await;
+        if life.is_none() {
+            accepted(&self.session.link, command, answer);
+        }
+        life
+    }
+
+    /// An endless life if the server has no field TTLs at all, which one name is enough to find out.
+    async fn if_no_field_ttls(&self) -> Option<Duration> {
+        self.shortest(&self.ask(self.field_ttls(self.key(), vec![b""])).await?, false)?;
+        (!self.session.link.has_field_ttls()).then_some(Duration::MAX)
     }
 
     async fn ask(&self, command: Args) -> Option<Bytes> {

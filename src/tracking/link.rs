@@ -1,21 +1,25 @@
 //! The tracking connection to one primary. It carries fills and nothing else, so every key read on
 //! it is one that the cache wants to hear about, and no script ever runs tracked.
 //!
-//! What a link covers is dropped when its socket closes or stalls.
+//! What a link covers is dropped when its socket closes or stalls. It is served only for a short
+//! time after the last answered command was sent, since every earlier invalidation precedes the answer.
 
 use std::{
     sync::{
         Arc, LazyLock,
         atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
 
-use super::store::{Feed, Store};
+use super::{
+    expiry::Now,
+    store::{Feed, Store},
+};
 use crate::{
-    Error, ErrorKind, Protocol, Result,
+    Config, Error, ErrorKind, Protocol, Result,
     connection::{Batch, Break, Connection, Greeting, Kind, Listener, Terms},
     node::{Fleet, Server},
     resp::{self, Args, Reader},
@@ -28,6 +32,11 @@ pub(super) static TRACKING_ON: LazyLock<Args> =
 
 /// The key on which a new cache tries PTTL. It need not exist.
 const PROBE: &str = "keyway";
+
+/// The longest that a link goes without a command.
+pub(super) fn ping_interval(config: &Config) -> Duration {
+    config.ping_interval.min(Duration::from_secs(1))
+}
 
 pub(super) struct Link {
     pub(super) server: Server,
@@ -125,11 +134,31 @@ impl Link {
             patience,
             ..Terms::internal(deadline, self.server.identity)
         };
+        let sent = Now::read();
         let ticket = self.connection.submit(terms, None, commands);
         let ticket = ticket
             .map_err(|_| Break::Unsent(self.trouble("the tracking connection is not ready")))?;
         let answer = ticket.await;
-        answer.broke.map_or_else(|| Ok(answer.frames.into_vec()), Err)
+        answer.broke.map_or(Ok(()), Err)?;
+        self.ear.feed.lease.extend(sent, self.max_staleness());
+        Ok(answer.frames.into_vec())
+    }
+
+    /// For how long an answered command vouches for the link: until the next PING is overdue.
+    pub(super) fn max_staleness(&self) -> Duration {
+        let config = self.ear.fleet.config();
+        let round_trip = self.connection.open_greeting().map_or(Duration::ZERO, |it| it.round_trip);
+        ping_interval(config) + config.stall_timeout.max(round_trip * 3)
+    }
+
+    /// Keeps the link's entries in service while no read misses.
+    pub(super) async fn ping(self: Arc<Self>) {
+        let answers = self.connection.open_greeting().is_some_and(|it| it.answers_ping);
+        if answers && self.connection.is_responsive() {
+            let deadline = Instant::now() + self.max_staleness();
+            // A failure lets the lease run out, and the connection deals with its cause.
+            _ = self.ask(deadline, Patience::Short, |batch| batch.push(&Args::of(["PING"]))).await;
+        }
     }
 
     pub(super) fn trouble(&self, message: &'static str) -> Error {

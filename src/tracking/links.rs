@@ -5,8 +5,12 @@
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use futures::{StreamExt, stream};
 
-use super::{link::Link, store::Store};
+use super::{
+    link::{Link, ping_interval},
+    store::Store,
+};
 use crate::{
     node::{Fleet, Server, View},
     slot,
@@ -52,14 +56,31 @@ impl Links {
         let links = Following(self);
         async move {
             let links = &links;
-            while !links.0.fleet.is_closed() {
-                let published = links.0.fleet.published();
-                links.0.review(&links.0.fleet.view());
-                if !links.0.fleet.is_closed() {
-                    published.await;
-                }
+            tokio::select! {
+                biased;
+                () = links.0.follow_views() => {}
+                () = links.0.keep_pinging() => {}
             }
         }
+    }
+
+    async fn follow_views(&self) {
+        while !self.fleet.is_closed() {
+            let published = self.fleet.published();
+            self.review(&self.fleet.view());
+            if !self.fleet.is_closed() {
+                published.await;
+            }
+        }
+    }
+
+    /// Never ends. A silent server does not delay the others' next PING.
+    async fn keep_pinging(&self) {
+        // A little early, or the idle connection would add a PING of its own, which extends no lease.
+        let pause = ping_interval(self.fleet.config()) * 9 / 10;
+        let rounds = stream::repeat(pause).then(tokio::time::sleep);
+        let links = rounds.flat_map(|()| stream::iter(self.all()));
+        links.for_each_concurrent(None, Link::ping).await;
     }
 
     fn review(&self, view: &View) {

@@ -21,7 +21,10 @@ use futures::future::{BoxFuture, FutureExt, Shared, WeakShared};
 use quick_cache::{Lifecycle, Weighter, unsync};
 use smallvec::SmallVec;
 
-use super::{CacheStats, expiry::Expiry};
+use super::{
+    CacheStats,
+    expiry::{Expiry, Lease, Now},
+};
 use crate::{command::Request, connection::Break};
 
 /// What an entry takes beyond its command and reply: itself, a reference count, and the
@@ -54,6 +57,9 @@ pub(super) type Fetch = BoxFuture<'static, Fetched>;
 pub(super) struct Feed {
     /// The invalidations for this many of the store's doubts have been read.
     cleared: AtomicU64,
+    /// Until when its entries may be served. Each answer that it brings extends this, so entries
+    /// end by the clock when the server is silent or nothing reads the socket.
+    pub(super) lease: Lease,
 }
 
 /// What an entry or a fill is for, and what it depends on.
@@ -273,7 +279,9 @@ impl State {
     #[inline]
     fn entry(&self, id: u64, command: &[u8], doubts: u64) -> Option<&Entry> {
         let entry @ Entry { subject, expiry, .. } = &**self.entries.get(&id)?;
-        let holds = expiry.is_ahead() && subject.feed.cleared.load(SeqCst) >= doubts;
+        let (now, feed) = (Now::read(), &subject.feed);
+        let holds =
+            expiry.is_ahead(now) && feed.lease.holds(now) && feed.cleared.load(SeqCst) >= doubts;
         (holds && *subject.command == *command).then_some(entry)
     }
 

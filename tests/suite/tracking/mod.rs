@@ -4,6 +4,7 @@ mod bounds;
 mod faults;
 mod fills;
 mod reads;
+mod staleness;
 mod topologies;
 
 use std::time::Duration;

@@ -35,6 +35,14 @@ impl Drop for Unblock<'_> {
     }
 }
 
+/// The streams that a blocking XREAD reads from `$`, each with the place of that argument.
+pub(super) fn stream_ends(read: &Request) -> impl Iterator<Item = (&[u8], usize)> {
+    let is_xread = read.spec.name == "XREAD" && read.block().is_some();
+    let ids = read.args.iter().enumerate().skip(read.args.len() - read.keys.len());
+    let streams = read.keys().zip(ids).take_while(move |_| is_xread);
+    streams.filter(|(_, (_, id))| *id == b"$").map(|(key, (at, _))| (key, at))
+}
+
 impl Dispatcher {
     /// Replaces each `$` of a blocking XREAD with the id that it stands for now. Sent again, a `$`
     /// would pass over the entries that were added in between.
@@ -47,9 +55,7 @@ impl Dispatcher {
         // A lagging replica's end would let in entries from before the call.
         let side = if scope.side == Side::ByCommand { Side::Primary } else { scope.side };
         let scope = Scope { side, ..scope.clone() };
-        let first = read.args.len() - read.keys.len();
-        let streams = read.keys().zip(read.args.iter().enumerate().skip(first));
-        let ends = streams.filter(|(_, (_, id))| *id == b"$").map(|(key, (at, _))| {
+        let ends = stream_ends(read).map(|(key, at)| {
             let mut newest = Request::new(spec!("XREVRANGE"));
             newest.key(key);
             newest.rest(["+", "-", "COUNT", "1"]);

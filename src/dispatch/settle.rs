@@ -6,7 +6,7 @@ use std::{collections::VecDeque, time::Instant};
 
 use bytes::Bytes;
 
-use super::{Aim, Side, exchange::Errand, job::Job, route::Leaning, witness};
+use super::{Aim, Side, blocking, exchange::Errand, job::Job, route::Leaning, witness};
 use crate::{
     Address, Error, ErrorKind, Outcome, Result,
     command::{Flags, Request},
@@ -100,7 +100,8 @@ impl Job<'_> {
             self.ran(index, errand);
             self.units[index].trail().may_have_run = true;
         }
-        let is_final = matches!(verdict, Verdict::Fail(_));
+        let is_final =
+            matches!(verdict, Verdict::Fail(_)) || self.would_skip_entries(index, &error);
         if let (Aim::Lease(lease), false) = (&self.scope.aim, is_final) {
             let unit = &mut self.units[index];
             lease.spoil(&error, unit.trail().asked.take(), unit.atomic);
@@ -120,6 +121,18 @@ impl Job<'_> {
             self.setbacks = self.setbacks.max(trail.failures);
         }
         true
+    }
+
+    /// Whether the unit is an XREAD from `$` that has been waiting at a server. Sent again, it would
+    /// pass over the entries that were added meanwhile.
+    fn would_skip_entries(&self, index: usize, cause: &Error) -> bool {
+        let was_unblocked = cause.code().is_some_and(|code| {
+            code == "UNBLOCKED"
+                || self.started.elapsed() > self.dispatcher.fleet.config().stall_timeout
+        });
+        let reads_from_end = |request| blocking::stream_ends(request).next().is_some();
+        (was_unblocked || cause.outcome() == Outcome::Unknown)
+            && self.units[index].of(&self.requests).iter().any(reads_from_end)
     }
 
     fn judge_break(&mut self, index: usize, errand: &Errand, broke: &Break) -> Verdict {

@@ -178,3 +178,20 @@ async fn a_blocked_pop_follows_its_slot() {
     });
     assert_eq!(job.unwrap(), "a");
 }
+
+#[tokio::test]
+async fn a_read_that_cannot_learn_the_end_fails_rather_than_miss_entries() {
+    let server = keyway_testkit::Options::new().redis_or_valkey().server().await;
+    server.call(["ACL", "SETUSER", "default", "-xrevrange"]).await;
+    let proxy = Proxy::start(server.addr()).await;
+    let redis = Client::connect(proxy.url() + "?direct=true&timeout=30s").await.unwrap();
+    let read = redis.xread::<String, Vec<String>>([("s", StreamPosition::End)]);
+    let (read, ()) = tokio::join!(read.block(Duration::from_secs(10)), async {
+        until_blocked(&server, 1).await;
+        proxy.pause(Direction::Replies);
+        server.call(["XADD", "s", "2-0", "f", "between"]).await;
+        proxy.cut_all();
+        proxy.heal();
+    });
+    assert_eq!(read.unwrap_err().kind(), keyway::ErrorKind::Connection);
+}

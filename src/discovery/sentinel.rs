@@ -25,13 +25,16 @@ use crate::{
     connection::Dialer,
     convert::decode,
     node::{Fleet, Node},
+    resp::{Args, Output},
     topology::{FORGET_AFTER, Group, Id, SentinelReport, endpoint},
 };
 
-/// `+promoted-slave` is when the leader starts to name the new primary. Its `+switch-master` comes
-/// only after the replicas have been re-pointed.
-const SUBSCRIBE: &[u8] =
-    b"*3\r\n$9\r\nSUBSCRIBE\r\n$15\r\n+promoted-slave\r\n$14\r\n+switch-master\r\n";
+/// The leader promotes a replica a moment after `+elected-leader`, and starts to name it with
+/// `+promoted-slave`. Its `+switch-master` comes only after the replicas have been re-pointed.
+const SUBSCRIBE: [&str; 4] = ["SUBSCRIBE", "+elected-leader", "+promoted-slave", "+switch-master"];
+
+/// The states of a failover from its leader's election until that sees the promotion.
+const PROMOTING: [&str; 3] = ["select_slave", "send_slaveof_noone", "wait_promotion"];
 
 /// How long a scan waits for the sentinels. A later answer that matters prompts another scan.
 const QUORUM_WAIT: Duration = Duration::from_millis(10);
@@ -170,7 +173,9 @@ impl Sentinels {
 /// the sentinel answers starts this again.
 async fn listen(dialer: Arc<Dialer>, address: Address, bell: Arc<Notify>) -> Option<()> {
     let (mut socket, _) = Box::pin(dialer.dial(&address)).await.ok()?;
-    socket.write_all(SUBSCRIBE).await.ok()?;
+    let mut subscribe = Output::default();
+    subscribe.push(&Args::of(SUBSCRIBE));
+    socket.write_all_buf(&mut subscribe).await.ok()?;
     socket.flush().await.ok()?;
     while socket.read(&mut [0; 512]).await.ok()? > 0 {
         bell.notify_one();
@@ -229,6 +234,7 @@ async fn ask(
         })?,
         run_id: field("runid").filter(|_| is_current).and_then(Id::parse),
         is_up: field("flags").is_none_or(|flags| flags == "master"),
+        is_promoting: field("failover-state").is_some_and(|state| PROMOTING.contains(&state)),
     };
     let peers = peers.filter_map(|peer| place(peer.get("ip")?, peer.get("port")?)).collect();
     Ok(Answer { report, peers })

@@ -88,6 +88,8 @@ pub(super) enum Authority {
     Sentinel {
         names_incumbent: bool,
     },
+    /// Sentinel is about to name another primary than the one that serves.
+    SentinelPromoting,
 }
 
 pub(super) struct Ballot {
@@ -115,6 +117,7 @@ pub(super) fn elect(ballot: &Ballot) -> Verdict {
     let absent = matches!(ballot.fate, Fate::Busy | Fate::Silent | Fate::Gone);
     let (winner, keep) = match (ballot.authority, ballot.fate) {
         (Authority::Sentinel { names_incumbent }, _) => (ballot.named(), absent && names_incumbent),
+        (Authority::SentinelPromoting, _) => (None, false),
         (Authority::None, Fate::Unknown) => (ballot.without_history(), false),
         (Authority::None, Fate::Serving) => (ballot.beside_incumbent(), false),
         (Authority::None, _) => (ballot.successor(), absent),
@@ -342,6 +345,7 @@ mod tests {
             ("at the start, the real one is out of reach", Ballot { hidden_primary: true, ..ballot(Unknown, 0, [other(0)]) }, Hold),
             ("Sentinel overrules", sentinel(false, ballot(Serving, 0, [incumbent(2), named(promoted(0, 0))])), Elect(1)),
             ("Sentinel names a replica", sentinel(false, ballot(Serving, 0, [incumbent(2)])), Hold),
+            ("Sentinel promotes beside a working primary", Ballot { authority: Authority::SentinelPromoting, ..ballot(Serving, 0, [named(incumbent(1))]) }, Hold),
             ("Sentinel has not moved yet", sentinel(true, ballot(Gone, 5, [promoted(0, 1)])), Keep),
             ("Sentinel still names a restarted one", sentinel(true, ballot(Deposed, 5, [named(reborn(5, 1)), promoted(0, 0)])), Hold),
         ];

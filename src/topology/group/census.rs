@@ -130,6 +130,11 @@ impl<'a> Census<'a> {
         }
     }
 
+    fn is_being_replaced(&self) -> bool {
+        self.group.sentinels.as_ref().is_some_and(|sentinels| sentinels.are_promoting(self.now))
+            && self.fate() == Fate::Serving
+    }
+
     /// The ballot, and the server behind each of its claimants.
     pub(super) fn ballot(&self) -> (Ballot, Vec<usize>) {
         let claimants: Vec<_> = self.primaries().collect();
@@ -144,6 +149,9 @@ impl<'a> Census<'a> {
                 .all()
                 .any(|(at, it)| it.info().is_synced() && is_stray(at) && self.root(at).is_none()),
             authority: self.group.named().map_or(Authority::None, |named| {
+                if self.is_being_replaced() {
+                    return Authority::SentinelPromoting;
+                }
                 let post = self.group.posts.get(named);
                 Authority::Sentinel {
                     names_incumbent: post.is_some_and(|it| it.tie == Some(Tie::Primary)),
@@ -327,6 +335,9 @@ impl<'a> Census<'a> {
             (Some(_), ..) if rivals.is_empty() => return None,
             (Some(winner), ..) => format!("the primary is {}", self.servers[winner].address()),
             (None, Some(seat), _) => format!("the primary {}", self.absence(&seat.address)),
+            (None, None, Some(named)) if self.is_being_replaced() => {
+                return Some(format!("writes are held while Sentinel is replacing {named}"));
+            }
             (None, None, Some(named)) => format!("Sentinel names {}", self.absence(named)),
             (None, None, None) if rivals.is_empty() => {
                 let states = self.group.posts.keys().take(8).map(|address| self.absence(address));

@@ -21,6 +21,9 @@ use crate::{
 /// How long an answer outranks those with a lower epoch, which sentinels that were reset give.
 const ANSWER_LASTS: Duration = Duration::from_secs(10);
 
+/// How long writes wait for a promotion, which a sentinel sees within a second unless it fails.
+const PROMOTION_LASTS: Duration = Duration::from_secs(3);
+
 /// One sentinel's answer about the service.
 #[derive(Clone, Debug)]
 pub(crate) struct SentinelReport {
@@ -31,6 +34,8 @@ pub(crate) struct SentinelReport {
     /// The process that the sentinel last found at that address, and whether it answers there now.
     pub(crate) run_id: Option<Id>,
     pub(crate) is_up: bool,
+    /// It leads a failover, and has yet to name the replica that it promotes.
+    pub(crate) is_promoting: bool,
 }
 
 #[derive(Default)]
@@ -45,6 +50,7 @@ struct Opinion {
     heard: Instant,
     /// When the sentinel was seen to change its mind.
     changed: Option<Instant>,
+    promoting_since: Option<Instant>,
     is_ours: bool,
     /// It answered the last question.
     answers: bool,
@@ -72,7 +78,10 @@ impl Opinions {
         let changed = before.and_then(|was| {
             if was.report.primary == report.primary { was.changed } else { Some(now) }
         });
-        let opinion = Opinion { report, heard: now, changed, is_ours: false, answers: true };
+        let promoting_since =
+            report.is_promoting.then(|| before.and_then(|was| was.promoting_since).unwrap_or(now));
+        let opinion =
+            Opinion { report, heard: now, changed, promoting_since, is_ours: false, answers: true };
         self.by_sentinel.insert(from.clone(), opinion);
     }
 
@@ -96,6 +105,14 @@ impl Opinions {
 
     pub(super) fn is_ours(&self, sentinel: &Address) -> bool {
         self.by_sentinel.get(sentinel).is_some_and(|opinion| opinion.is_ours)
+    }
+
+    /// Whether a replica is being promoted in the named primary's place. What that primary takes from
+    /// now on is lost, however well it works.
+    pub(super) fn are_promoting(&self, now: Instant) -> bool {
+        let ours = self.by_sentinel.values().filter(|it| it.is_ours && it.answers);
+        let ours = ours.filter(|it| self.named.as_ref() == Some(&it.report.primary));
+        ours.filter_map(|it| it.promoting_since).any(|since| now < since + PROMOTION_LASTS)
     }
 
     /// Whether any of our sentinels answers.

@@ -102,6 +102,7 @@ impl Run {
                 primary: self.world.addresses[primary].clone(),
                 run_id: self.world.info(found).run_id,
                 is_up: self.world.nodes[found].state == State::Up,
+                is_promoting: false,
             };
             self.group.hear(address, (*state == State::Up).then_some(report), self.world.now);
         }

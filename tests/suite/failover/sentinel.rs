@@ -111,3 +111,26 @@ async fn a_mistaken_sentinel_address_is_explained() {
         assert!(error.kind() == ErrorKind::Config && error.to_string().contains(advice), "{error}");
     }
 }
+
+#[tokio::test]
+async fn writes_wait_while_sentinel_replaces_a_primary_that_still_takes_them() {
+    let group = Group::start(1).await;
+    let (old, heir) = (group.primary(), group.replica(0));
+    let port = Arc::new(AtomicU16::new(old.port()));
+    let sentinel = mock_sentinel(&port, |_| 1).await;
+    let redis = connect(format!("redis+sentinel://{}/main?timeout=30s", sentinel.addr())).await;
+    let named = old.port().to_string();
+    sentinel.set_script(move |_, command| match command {
+        ["SENTINEL", "MASTER", _] => Answer::array(["failover-state", "wait_promotion"]),
+        ["SENTINEL", "GET-MASTER-ADDR-BY-NAME", _] => Answer::array(["127.0.0.1", &named]),
+        _ => Answer::usual(),
+    });
+    heir.promote().await;
+    eventually("the failover is reported", async || {
+        redis.topology().problem().is_some_and(|problem| problem.contains("is replacing"))
+    })
+    .await;
+    // This failover never ends, so the old primary is used again.
+    assert_eq!(redis.incr("n").await.unwrap(), 1);
+    assert_eq!(old.calls("incr").await, 1);
+}

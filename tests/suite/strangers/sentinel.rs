@@ -34,7 +34,7 @@ async fn an_unrelated_sentinel_at_a_known_address_has_no_say() {
         let caller = caller(&Vec::from_iter(watchers.iter().take(seeds).map(Node::addr))).await;
         let lost = &watchers[2];
         eventually("the client has found it", async || {
-            lost.call(["CLIENT", "LIST"]).await.text().contains(" sub=2 ")
+            lost.call(["CLIENT", "LIST"]).await.text().contains(" flags=P ")
         })
         .await;
         lost.kill();

@@ -33,7 +33,7 @@ const SECOND_OPINION_EVERY: u32 = 4;
 const ROTATE_EVERY: Duration = Duration::from_millis(250);
 
 const BLIND: &str = "CLUSTER SLOTS is refused, so slots are learned from redirects, replicas are not \
-                     read from, and a command for every shard reaches only the nodes met so far";
+                     read from, and commands for all keys are refused";
 
 pub(super) struct ClusterFinder {
     fleet: Arc<Fleet>,
@@ -108,8 +108,13 @@ impl ClusterFinder {
             },
         };
         let ids = self.state.ids();
-        let layout =
-            Layout { clustered: true, identity: ids.identity, shards: map.shards.clone(), problem };
+        let layout = Layout {
+            clustered: true,
+            identity: ids.identity,
+            partial: self.blind,
+            shards: map.shards.clone(),
+            problem,
+        };
         self.fleet.origin().dialer.expect_cluster(ids);
         self.check_addresses(owners_before.is_empty());
         let config = self.fleet.config();

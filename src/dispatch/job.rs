@@ -16,7 +16,7 @@ use super::{
     exchange::{Errand, Errands},
     first::FirstAttempt,
     paging::Tether,
-    plan::Spread,
+    plan::{self, Spread},
     route::{Leaning, Route},
     unit::Unit,
 };
@@ -209,7 +209,16 @@ impl<'a> Job<'a> {
         } else {
             (self.block_ends, self.deadline) =
                 (after(self.started, block), after(self.deadline, block));
-            self.plan_each(&fleet.view());
+            let mut importers = Vec::new();
+            if matches!(self.scope.aim, Aim::ByKeys)
+                && fleet.view().is_clustered()
+                && self.requests.iter().any(plan::spans_all_keys)
+            {
+                let left = self.deadline.saturating_duration_since(Instant::now());
+                let timeout = (left / 2).min(fleet.config().connect_timeout);
+                importers = Box::pin(self.dispatcher.importers(timeout)).await;
+            }
+            self.plan_each(&fleet.view(), &importers);
         }
         Ok(())
     }

@@ -2,16 +2,18 @@
 //!
 //! What cannot work is refused here, before anything is sent.
 
-use std::{ops::Range, slice};
+use std::{ops::Range, slice, time::Duration};
 
 use bytes::Bytes;
 
-use super::{Aim, job::Job, unit::Unit};
+use super::{Aim, Dispatcher, job::Job, unit::Unit};
 use crate::{
-    Error, ErrorKind, Result,
+    Address, Error, ErrorKind, Result,
     command::{Fanout, Flags, Request},
     node::View,
+    resp::{Args, Reader},
     routing::{self, Part},
+    topology,
 };
 
 /// The units that one request was spread over.
@@ -21,9 +23,36 @@ pub(super) struct Spread {
     part_of_key: Vec<usize>,
 }
 
+/// Whether the command reads or deletes the keys of every shard, as KEYS and FLUSHALL do.
+pub(super) fn spans_all_keys(request: &Request) -> bool {
+    request.spec.fanout == Fanout::Shards
+        && (request.flags.contains(Flags::READ_ONLY) || request.spec.name.starts_with("FLUSH"))
+}
+
+impl Dispatcher {
+    /// The primaries that may be importing their first slot. There are none if the server does not say.
+    pub(super) async fn importers(&self, timeout: Duration) -> Vec<Address> {
+        let view = self.fleet.view().clone();
+        let ask = async {
+            let server = self.shard(&view, None)?.primary.as_ref()?;
+            // Dragonfly's source keeps a slot's keys until all have been copied.
+            server.node.greeting().await.ok().filter(|greeting| !greeting.dragonfly)?;
+            let reply = server.ask(&[Args::of(["CLUSTER", "NODES"])], timeout).await.ok()?.pop()?;
+            let text = String::from_utf8_lossy(Reader::new(&reply).bytes().ok()?);
+            let locate = |announced| self.fleet.config().map_address(announced);
+            Some(topology::primaries_without_slots(&text, server.node.address(), locate))
+        };
+        let mut found = tokio::time::timeout(timeout, ask).await.ok().flatten().unwrap_or_default();
+        // The view may still, or already, give one of them slots.
+        let view = self.fleet.view();
+        found.retain(|at| view.servers().all(|server| server.node.address() != at));
+        found
+    }
+}
+
 impl Job<'_> {
-    /// One unit for each request, or several in a cluster.
-    pub(super) fn plan_each(&mut self, view: &View) {
+    /// One unit for each request, or several in a cluster. `importers` may hold keys and no slot.
+    pub(super) fn plan_each(&mut self, view: &View, importers: &[Address]) {
         if matches!(self.scope.aim, Aim::Lease(_)) {
             // Nothing is sent twice on a lease, and a MULTI may be open on it.
             self.requests.iter_mut().for_each(|request| _ = request.inline_script());
@@ -35,7 +64,7 @@ impl Job<'_> {
                 Some(result) => Some(result.clone()),
                 None => self
                     .check(request, false)
-                    .and_then(|()| self.plan_one(view, index))
+                    .and_then(|()| self.plan_one(view, importers, index))
                     .err()
                     .map(Err),
             };
@@ -105,13 +134,22 @@ impl Job<'_> {
     }
 
     #[inline]
-    fn plan_one(&mut self, view: &View, index: usize) -> Result<()> {
+    fn plan_one(&mut self, view: &View, importers: &[Address], index: usize) -> Result<()> {
         let request = &self.requests[index];
         let first = self.units.len();
         let mut part_of_key = Vec::new();
         let everywhere = view.is_clustered() && matches!(self.scope.aim, Aim::ByKeys);
         match (request.spec.fanout, self.slot(view, slice::from_ref(request))) {
+            (Fanout::Shards, _)
+                if everywhere && view.topology().partial && spans_all_keys(request) =>
+            {
+                let message =
+                    "without CLUSTER SLOTS some shards may be unknown; allow it, or use `on_node`";
+                return Err(Error::new(ErrorKind::Unsupported, message));
+            }
             (Fanout::Shards, _) if everywhere => {
+                let importers = importers.iter().filter(|_| spans_all_keys(request));
+                self.units.extend(importers.map(|at| Unit::new(index, None).pinned(Some(at))));
                 self.units.extend(
                     view.slot_per_shard().into_iter().map(|slot| Unit::new(index, Some(slot))),
                 );

@@ -20,6 +20,7 @@ pub(crate) struct Claim {
 /// One node's line.
 struct Line<'t> {
     endpoint: &'t str,
+    flags: &'t str,
     epoch: u64,
     slots: &'t str,
 }
@@ -57,8 +58,7 @@ impl Claim {
             if direction == "<" {
                 claim.importing.insert(number(slot)?, peer.epoch);
             } else {
-                // A peer is reached by name if this node was.
-                let by_name = own.address(from, true).map(&locate).as_ref() == Some(from);
+                let by_name = own.is_reached_by_name(from, &locate);
                 claim.migrating.insert(number(slot)?, locate(peer.address(from, by_name)?));
             }
         }
@@ -66,13 +66,37 @@ impl Claim {
     }
 }
 
+/// The primaries without slots in the reply of the node at `from`. No slot map lists them, yet they
+/// hold the keys of a first slot that is on its way.
+pub(crate) fn primaries_without_slots(
+    text: &str,
+    from: &Address,
+    locate: impl Fn(Address) -> Address,
+) -> Vec<Address> {
+    let lines: Vec<_> = text.lines().filter_map(Line::parse).collect();
+    let by_name = lines.iter().any(|line| line.is_reached_by_name(from, &locate));
+    let is_empty = |line: &&Line<'_>| line.flags == "master" && line.slots.trim().is_empty();
+    lines
+        .iter()
+        .filter(is_empty)
+        .filter_map(|line| line.address(from, by_name))
+        .map(locate)
+        .collect()
+}
+
 impl<'t> Line<'t> {
     /// `id endpoint flags primary ping pong epoch link slots...`; an id may be empty.
     fn parse(line: &'t str) -> Option<Self> {
         let mut words = line.splitn(9, ' ');
         let endpoint = words.nth(1)?;
-        let epoch = words.nth(4)?.parse().ok()?;
-        Some(Self { endpoint, epoch, slots: words.nth(1).unwrap_or_default() })
+        let flags = words.next()?;
+        let epoch = words.nth(3)?.parse().ok()?;
+        Some(Self { endpoint, flags, epoch, slots: words.nth(1).unwrap_or_default() })
+    }
+
+    /// Whether this is the line of the node at `from`, by its name. Its peers are then reached by theirs.
+    fn is_reached_by_name(&self, from: &Address, locate: impl Fn(Address) -> Address) -> bool {
+        self.flags.contains("myself") && self.address(from, true).map(locate).as_ref() == Some(from)
     }
 
     /// From `ip:port@bus[,hostname[,...]]`.

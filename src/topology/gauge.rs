@@ -29,6 +29,7 @@ pub(crate) struct Layout {
     pub(crate) clustered: bool,
     /// What every node of the cluster shows.
     pub(crate) identity: Identity,
+    pub(crate) partial: bool,
     pub(crate) shards: Vec<Plan>,
     pub(crate) problem: Option<String>,
 }
@@ -153,6 +154,7 @@ impl Gauge {
             self.ledgers.extend(plan.primary.as_ref().map(|seat| (seat.address.clone(), ledger)));
         }
         (found.topology.clustered, found.topology.identity) = (layout.clustered, layout.identity);
+        found.topology.partial = layout.partial;
         found.topology.problem = layout.problem.clone();
         found
     }

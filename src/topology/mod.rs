@@ -37,4 +37,4 @@ pub use self::{
     model::{Health, Member, Shard, Topology},
     position::WriteToken,
 };
-pub(crate) use claim::Claim;
+pub(crate) use claim::{Claim, primaries_without_slots};

@@ -21,6 +21,8 @@ pub struct Topology {
     pub(crate) clustered: bool,
     /// What every node of the cluster shows, also one that only a redirect names.
     pub(crate) identity: Identity,
+    /// The shards are only those that redirects have shown.
+    pub(crate) partial: bool,
     /// Empty until the first scan succeeds.
     pub(crate) shards: Vec<Shard>,
     /// Why a primary is missing, for the error of a call that waited in vain.

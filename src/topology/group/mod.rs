@@ -206,6 +206,7 @@ impl Group {
         let layout = Layout {
             clustered: false,
             identity: Identity::UNKNOWN,
+            partial: false,
             problem: census.problem(&claimants, winner, primary.as_ref()),
             shards: vec![Plan::whole(primary.clone(), census.replicas(winner))],
         };

@@ -136,6 +136,17 @@ fn a_token_maps_to_the_first_epoch_that_covers_it() {
 }
 
 #[test]
+fn a_token_of_the_first_release_still_names_its_history_and_offset() {
+    let info = b"role:master\r\nmaster_replid:8f4e6c1d0a9b7e5f3c2d1e0f9a8b7c6d5e4f3a2b\r\n";
+    let mut pair = Pair { history: Info::parse(info).unwrap().replid.unwrap().0, ..Pair::new() };
+    pair.fence(0, 435, 435);
+    pair.fence(1, 436, 436);
+    let token: WriteToken = "kw1.263d05f79512053d-1b4".parse().unwrap();
+    assert_eq!(pair.gauge.epoch_of(&token), Some(2));
+    assert_eq!("kw1".parse::<WriteToken>().unwrap().positions, []);
+}
+
+#[test]
 fn only_dragonflys_lag_of_zero_stands_in_for_offsets_and_only_after_a_sync() {
     for dragonfly in [true, false] {
         let mut pair = Pair { dragonfly, ..Pair::new() };

@@ -76,3 +76,17 @@ async fn every_form_of_address_is_followed() {
     };
     futures::future::join_all(forms.iter().map(follow)).await;
 }
+
+#[tokio::test]
+async fn keys_count_while_they_arrive_at_a_primary_that_has_no_slot_yet() {
+    let cluster = Options::new().redis_or_valkey().cluster(2, 0).await;
+    let redis = connect(&cluster.url(), "").await;
+    redis.mset([("{t}moved", 1), ("{t}stays", 1)]).await.unwrap();
+    let newcomer = cluster.add_primary().await;
+    let migration = cluster.begin_migration(slot_of("t"), &newcomer).await;
+    migration.move_key("{t}moved").await;
+    assert_eq!(redis.dbsize().await.unwrap(), 2);
+    assert_eq!(redis.keys::<String>("*").await.unwrap().len(), 2);
+    redis.flushall().await.unwrap();
+    assert_eq!(newcomer.call(["DBSIZE"]).await.int(), 0);
+}

@@ -179,4 +179,6 @@ async fn a_cluster_that_refuses_its_slot_map_is_learned_from_redirects() {
     }
     assert!(redirects[0] > 0 && redirects[0] == redirects[1], "{redirects:?}");
     assert_eq!(redis.topology().shards().len(), 3);
+    // The client cannot know that it has met every shard.
+    assert_eq!(redis.dbsize().await.unwrap_err().kind(), ErrorKind::Unsupported);
 }

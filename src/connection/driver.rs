@@ -57,7 +57,7 @@ impl<'a> Driver<'a> {
             output: Output::default(),
             written: 0,
             must_flush: false,
-            watchdog: Watchdog::new(config, shared.kind, greeting),
+            watchdog: Watchdog::new(config, greeting),
             replies: Vec::new(),
             messages: Vec::new(),
             answered: Vec::new(),

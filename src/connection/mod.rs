@@ -80,8 +80,6 @@ pub(crate) enum Kind {
     /// Like `Shared`, but its listener says which frames are replies. It is full while any batch
     /// is in flight, its own PING included, so that the listener knows whose an error is.
     Subscriber,
-    /// Like `Shared`, but pinged at least every second: a cache trusts it while it is quiet.
-    Tracking,
     /// Carries one caller's state, so it has one socket and sends nothing of its own.
     Exclusive,
 }

@@ -19,9 +19,6 @@ use crate::{Config, Error, ErrorKind, Result, resp::Args, routing::Patience, top
 /// How long an unused exclusive connection is kept for its next caller.
 const PARKING: Duration = Duration::from_secs(30);
 
-/// With the stall timeout, this bounds how long a dead socket can keep a cache stale.
-const TRACKING_PING: Duration = Duration::from_secs(1);
-
 pub(super) struct Watchdog {
     timer: Pin<Box<Sleep>>,
     /// When the server last sent bytes, or took bytes that it needed in order to answer.
@@ -41,10 +38,9 @@ struct Stall {
 }
 
 impl Watchdog {
-    pub(super) fn new(config: &Config, kind: Kind, greeting: &Greeting) -> Self {
+    pub(super) fn new(config: &Config, greeting: &Greeting) -> Self {
         let now = Instant::now();
-        let longest = if kind == Kind::Tracking { TRACKING_PING } else { Duration::MAX };
-        let ping_after = config.ping_interval.min(longest);
+        let ping_after = config.ping_interval;
         Self {
             timer: Box::pin(tokio::time::sleep_until((now + ping_after).into())),
             progress: now,

@@ -80,7 +80,7 @@ impl Link {
             has_field_ttls: AtomicBool::new(true),
         });
         let connection =
-            Connection::new(fleet.origin(), server.node.address(), Kind::Tracking, ear.clone());
+            Connection::new(fleet.origin(), server.node.address(), Kind::Shared, ear.clone());
         connection.want();
         Arc::new(Self {
             server: server.clone(),

@@ -76,7 +76,8 @@ impl Links {
 
     /// Never ends. A silent server does not delay the others' next PING.
     async fn keep_pinging(&self) {
-        // A little early, or the idle connection would add a PING of its own, which extends no lease.
+        // A little early, so that the answer comes before the lease ends, and the idle connection adds
+        // no PING of its own.
         let pause = ping_interval(self.fleet.config()) * 9 / 10;
         let rounds = stream::repeat(pause).then(tokio::time::sleep);
         let links = rounds.flat_map(|()| stream::iter(self.all()));

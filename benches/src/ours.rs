@@ -144,7 +144,10 @@ impl Adapter for Keyway {
     async fn aside_put(&mut self, key: &'static str, value: &'static Bytes) -> Result<()> {
         let aside = match &self.aside {
             Some(aside) => aside,
-            None => self.aside.insert(CacheAside::builder(&self.client, "kwbench:a:").build()?),
+            None => {
+                let builder = CacheAside::builder(&self.client, "kwbench:a:").last_write_wins();
+                self.aside.insert(builder.build()?)
+            }
         };
         aside.put(key, value).await?;
         Ok(())

@@ -91,7 +91,7 @@ pub enum ErrorKind {
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Outcome {
-    /// It has not run and never will, so it is safe to send again.
+    /// It has changed nothing and never will, so it is safe to send again.
     NotApplied,
     /// It ran, and the failure came afterwards.
     Applied,

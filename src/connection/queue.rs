@@ -359,6 +359,7 @@ impl Queue {
             && let State::Open(greeting) = &mut self.state
             && let Some(client_id) = greeting.client_id.take()
             && greeting.run_id() != greeting.socket
+            && !greeting.fragile
         {
             self.abandoned.add(RemoteSocket { process: greeting.run_id(), client_id });
         }

@@ -125,10 +125,11 @@ impl Sentinels {
         group.named().map(drop).ok_or_else(|| unreachable("sentinel", failures))
     }
 
-    /// Completes on an event, and when a late answer names another primary.
+    /// Completes on an event, and when a late answer names another primary or reports a promotion.
     pub(super) async fn stirred(&mut self, group: &mut Group) {
-        let named = group.named().cloned();
-        while group.named() == named.as_ref() {
+        let verdict = |group: &Group| (group.named().cloned(), group.is_promoting(Instant::now()));
+        let before = verdict(group);
+        while verdict(group) == before {
             let (address, answer) = tokio::select! {
                 () = self.bell.notified() => return,
                 late = self.calls.next() => late,

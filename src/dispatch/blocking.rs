@@ -126,6 +126,10 @@ impl Job<'_> {
             ticket.await
         };
         unblock.0.take_if(|_| answer.broke.is_none());
+        // Nothing else would ever give this socket up, and its write could run after later ones.
+        if matches!(answer.broke, Some(Break::Expired)) && self.has_effect(errand) {
+            connection.sever();
+        }
         Ok(answer)
     }
 

@@ -141,6 +141,10 @@ impl Job<'_> {
         answer
     }
 
+    pub(super) fn has_effect(&self, errand: &Errand) -> bool {
+        errand.units.iter().any(|&unit| self.units[unit].flags(&self.requests).has_effect())
+    }
+
     /// Keeps a write from overtaking one that timed out or was cancelled on another connection.
     async fn wait_for_overdue_writes(
         &self,
@@ -148,7 +152,7 @@ impl Job<'_> {
         own: Option<&Connection>,
     ) -> Result<()> {
         let (node, config) = (&errand.server.node, self.dispatcher.fleet.config());
-        if !errand.units.iter().any(|&unit| self.units[unit].flags(&self.requests).has_effect()) {
+        if !self.has_effect(errand) {
             return Ok(());
         }
         let stall = Instant::now() + config.stall_timeout;

@@ -114,7 +114,7 @@ impl ClusterState {
 
     fn adopt(&mut self, offer: SlotMap, now: Instant) {
         self.trust.establish(offer.ids.iter().copied(), now);
-        offer.addresses().for_each(|address| self.trust.note_member(address));
+        offer.addresses().for_each(|address| self.trust.note_member(address, now));
         self.map.adopt(offer);
         self.offers.clear();
         self.doubted = None;

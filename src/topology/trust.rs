@@ -48,9 +48,12 @@ pub(super) struct Trust {
 
 #[derive(Default)]
 struct Seed {
-    led_to_ours: bool,
+    /// When it last led to ours. That is forgotten once ours has long served without it.
+    led_to_ours: Option<Instant>,
     /// The ids in its last answer. There are none while it is silent.
     shows: Vec<Id>,
+    /// It is a replica of ours that has copied whoever took its primary's address.
+    is_captured: bool,
 }
 
 /// A deployment that was left without proof that it had been replaced.
@@ -59,6 +62,12 @@ struct Former {
     seeds: Vec<Address>,
     /// When one of those seeds last did not lead to its successor.
     missed: Instant,
+}
+
+impl Seed {
+    fn leads_to(&self, ids: &[Id]) -> bool {
+        self.shows.iter().any(|id| ids.contains(id))
+    }
 }
 
 impl Trust {
@@ -92,41 +101,52 @@ impl Trust {
         self.ours.clear();
         self.extend(ids, now);
         self.established = !self.ours.is_empty();
-        self.note_seeds_of_ours();
+        self.note_seeds_of_ours(now);
     }
 
     /// Records what `address` leads to, if it is a seed. Silence shows no ids.
     pub(super) fn note(&mut self, address: &Address, ids: &[Id]) {
         if let Some(seed) = self.seeds.get_mut(address) {
-            seed.shows = ids.to_vec();
+            (seed.shows, seed.is_captured) = (ids.to_vec(), false);
         }
+    }
+
+    /// Records that `address`, if it is a seed, shows those ids only because it syncs by itself. It
+    /// has not been re-pointed, so it is no proof that the user means that deployment.
+    pub(super) fn note_capture(&mut self, address: &Address) {
+        self.seeds.get_mut(address).into_iter().for_each(|seed| seed.is_captured = true);
     }
 
     /// Records that `address`, if it is a seed, is known to have led to ours without being asked.
-    pub(super) fn note_member(&mut self, address: &Address) {
-        self.seeds.get_mut(address).into_iter().for_each(|seed| seed.led_to_ours = true);
+    pub(super) fn note_member(&mut self, address: &Address, now: Instant) {
+        self.seeds.get_mut(address).into_iter().for_each(|seed| seed.led_to_ours = Some(now));
     }
 
-    fn note_seeds_of_ours(&mut self) {
+    pub(super) fn is_seed(&self, address: &Address) -> bool {
+        self.seeds.contains_key(address)
+    }
+
+    fn note_seeds_of_ours(&mut self, now: Instant) {
         for seed in self.seeds.values_mut().filter(|_| self.established) {
-            seed.led_to_ours |= seed.shows.iter().any(|id| self.ours.contains_key(id));
+            if seed.shows.iter().any(|id| self.ours.contains_key(id)) {
+                seed.led_to_ours = Some(now);
+            }
         }
     }
 
-    /// For each seed that has led to ours, whether it now leads to the deployment with `ids`.
-    fn leads_to(&self, ids: &[Id]) -> impl Iterator<Item = bool> {
-        let seeds = self.seeds.values().filter(|seed| seed.led_to_ours);
-        seeds.map(|seed| seed.shows.iter().any(|id| ids.contains(id)))
+    fn seeds_of_ours(&self) -> impl Iterator<Item = &Seed> {
+        self.seeds.values().filter(|seed| seed.led_to_ours.is_some())
     }
 
     /// Whether every seed that has led to ours now leads to the deployment with `ids`.
     pub(super) fn has_every_seed(&self, ids: &[Id]) -> bool {
-        self.leads_to(ids).reduce(|all, one| all && one) == Some(true)
+        self.seeds_of_ours().all(|seed| seed.leads_to(ids))
+            && self.seeds_of_ours().any(|seed| !seed.is_captured)
     }
 
     /// Ends a scan. If it is time to move to another deployment, does so and gives a seed that leads there.
     pub(super) fn review(&mut self, ours: Condition, now: Instant) -> Option<Address> {
-        self.note_seeds_of_ours();
+        self.note_seeds_of_ours(now);
         let since = |time: &mut Option<Instant>, holds: bool| {
             *time = holds.then(|| time.unwrap_or(now));
             time.map_or(Duration::ZERO, |time| now.saturating_duration_since(time))
@@ -138,8 +158,8 @@ impl Trust {
         }
         let strangers = self.seeds.iter().filter(|_| self.established);
         let strangers = strangers.filter(|(_, it)| !it.shows.is_empty() && !self.knows(&it.shows));
-        let (address, Seed { shows, .. }) = strangers
-            .max_by_key(|(_, it)| self.leads_to(&it.shows).filter(|does| *does).count())?;
+        let share = |ids: &[Id]| self.seeds_of_ours().filter(|seed| seed.leads_to(ids)).count();
+        let (address, Seed { shows, .. }) = strangers.max_by_key(|(_, it)| share(&it.shows))?;
         let has_every_seed = self.has_every_seed(shows);
         let is_successor = has_every_seed && absent_for >= BRIEF_ABSENCE;
         if !is_successor && (if has_every_seed { lost_for } else { absent_for }) < LONG_ABSENCE {
@@ -147,7 +167,7 @@ impl Trust {
         }
         let (address, ids) = (address.clone(), shows.clone());
         if !is_successor && self.former.is_none() {
-            let seeds = self.seeds.iter().filter(|(_, seed)| seed.led_to_ours);
+            let seeds = self.seeds.iter().filter(|(_, seed)| seed.led_to_ours.is_some());
             let seeds = seeds.map(|(address, _)| address.clone()).collect();
             self.former = Some(Former { ids: std::mem::take(&mut self.ours), seeds, missed: now });
         }
@@ -173,7 +193,7 @@ impl Trust {
     fn move_to(&mut self, ids: impl IntoIterator<Item = Id>, seeds: &[Address], now: Instant) {
         self.seeds
             .iter_mut()
-            .for_each(|(address, seed)| seed.led_to_ours = seeds.contains(address));
+            .for_each(|(address, seed)| seed.led_to_ours = seeds.contains(address).then_some(now));
         (self.lost, self.absent) = (None, None);
         self.establish(ids, now);
     }
@@ -181,6 +201,9 @@ impl Trust {
     fn forget(&mut self, now: Instant) {
         let is_recent = |time: Instant| now.saturating_duration_since(time) < FORGET_AFTER;
         self.ours.retain(|_, seen| is_recent(*seen));
+        self.seeds
+            .values_mut()
+            .for_each(|seed| _ = seed.led_to_ours.take_if(|led| !is_recent(*led)));
         let Some(mut former) = self.former.take() else { return };
         if !former.seeds.iter().all(|address| self.knows(&self.seeds[address].shows)) {
             former.missed = now;
@@ -233,6 +256,16 @@ mod tests {
         ] {
             assert_eq!(moves(before, after, ours).1, expected, "{before:?} {after:?} {ours:?}");
         }
+    }
+
+    #[test]
+    fn a_seed_that_was_retired_long_ago_does_not_delay_a_move() {
+        let (mut trust, _) = moves([OURS; 2], [OURS, SILENT], Serving);
+        let later = Instant::now() + FORGET_AFTER * 2;
+        trust.extend([Id(OURS)], later);
+        trust.review(Serving, later);
+        show(&mut trust, [2, SILENT]);
+        assert!(trust.has_every_seed(&[Id(2)]));
     }
 
     #[test]

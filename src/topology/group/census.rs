@@ -131,8 +131,7 @@ impl<'a> Census<'a> {
     }
 
     fn is_being_replaced(&self) -> bool {
-        self.group.sentinels.as_ref().is_some_and(|sentinels| sentinels.are_promoting(self.now))
-            && self.fate() == Fate::Serving
+        self.group.is_promoting(self.now) && self.fate() == Fate::Serving
     }
 
     /// The ballot, and the server behind each of its claimants.

@@ -57,6 +57,11 @@ impl Group {
             post.trusted = false;
             let answer = roster.current(address, now).map(|seen| Answer { address, post, seen });
             self.trust.note(address, &answer.map_or_else(Vec::new, |answer| answer.ids()));
+            if answer
+                .is_some_and(|it| it.is_a_copy() && self.trust.knows(&Vec::from_iter(it.runs())))
+            {
+                self.trust.note_capture(address);
+            }
         }
         loop {
             let evidence = Evidence { group: self, roster, now };
@@ -71,8 +76,9 @@ impl Group {
                     let (info, sent) = (&seen.report.info, seen.report.sent);
                     (post.trusted, post.identity, post.confirmed) =
                         (true, info.identity(), Some(sent));
-                    self.trust
-                        .extend(Answer { address, post, seen }.runs().chain(info.replid), now);
+                    let answer = Answer { address, post, seen };
+                    let history = info.replid.filter(|_| !answer.kept_its_upstream());
+                    self.trust.extend(answer.runs().chain(history), now);
                 }
             }
         }

@@ -165,6 +165,11 @@ impl Group {
         self.sentinels.as_ref()?.named.as_ref()
     }
 
+    /// Whether one of our sentinels is promoting a replica.
+    pub(crate) fn is_promoting(&self, now: Instant) -> bool {
+        self.sentinels.as_ref().is_some_and(|sentinels| sentinels.are_promoting(now))
+    }
+
     /// Takes in a sentinel's answer, or the lack of one. Says whether that sentinel is ours.
     pub(crate) fn hear(
         &mut self,

@@ -89,10 +89,13 @@ impl Opinions {
     pub(super) fn weigh(&mut self, trust: &mut Trust, incumbent: Option<&Incumbent>, now: Instant) {
         let age = |opinion: &Opinion| now.saturating_duration_since(opinion.heard);
         self.by_sentinel.retain(|_, opinion| age(opinion) < FORGET_AFTER);
-        for opinion in self.by_sentinel.values_mut() {
+        // A primary that shows no run id, as without INFO, leaves only the seeds' addresses to go by.
+        let is_anonymous = incumbent.is_some_and(|it| it.report.info.run_id.is_none());
+        for (address, opinion) in &mut self.by_sentinel {
             let report = &opinion.report;
             opinion.is_ours = !trust.is_established()
                 || trust.knows(&report.ids())
+                || (is_anonymous && trust.is_seed(address))
                 || incumbent.is_some_and(|incumbent| report.names(incumbent));
             trust.extend(opinion.is_ours.then_some(report.socket), now);
         }

@@ -38,16 +38,19 @@ impl<'a> Answer<'a> {
 
     /// Whether it copies the address that it copied when the primary last served. Its pointing
     /// there then says nothing for whichever process has the address now.
-    fn kept_its_upstream(&self) -> bool {
+    pub(super) fn kept_its_upstream(&self) -> bool {
         self.post.tie == Some(Tie::Replica(self.info().upstream.clone()))
     }
 
-    /// The ids that can tie it to a group. A replica that was not re-pointed holds the data of
-    /// whoever took its primary's address, so only that data speaks for it.
+    /// Whether it holds the data of whoever has its primary's address, without having been re-pointed.
+    pub(super) fn is_a_copy(&self) -> bool {
+        self.info().is_synced() && self.info().replid.is_some() && self.kept_its_upstream()
+    }
+
+    /// The ids that can tie it to a group. For a copy, only the data speaks.
     pub(super) fn ids(&self) -> Vec<Id> {
-        let info = self.info();
-        let is_a_copy = info.is_synced() && info.replid.is_some() && self.kept_its_upstream();
-        self.runs().filter(|_| !is_a_copy).chain(info.replid).chain(info.replid2).collect()
+        let Info { replid, replid2, .. } = *self.info();
+        self.runs().filter(|_| !self.is_a_copy()).chain(replid).chain(replid2).collect()
     }
 }
 

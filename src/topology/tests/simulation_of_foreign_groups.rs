@@ -152,7 +152,10 @@ impl Run {
     fn is_lost(&self, seed: usize) -> bool {
         match self.sentinels.get(seed) {
             Some(sentinel) => sentinel.is_foreign,
-            None => self.world.nodes[seed].replaced_by.is_some(),
+            None => {
+                self.world.nodes[seed].replaced_by.is_some()
+                    || self.world.source(seed).is_some_and(|source| source >= self.size)
+            }
         }
     }
 
@@ -187,7 +190,8 @@ impl Run {
         let mut replicas: Vec<_> = (0..self.size).filter(|&node| node != old).collect();
         self.rng.shuffle(&mut replicas);
         let (heir, other) = (replicas[0], replicas[1]);
-        self.world.nodes[other].syncs_with_strangers = !self.is_anchor(other) && self.rng.bool();
+        self.world.nodes[other].syncs_with_strangers =
+            (!self.is_anchor(other) || self.seeds.len() == 1) && self.rng.bool();
         for index in (0..self.sentinels.len()).filter(|&index| index != self.seeds[0]) {
             if self.rng.u8(..3) == 0 {
                 let (socket, is_foreign) = (self.world.id(), self.rng.bool());

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use keyway::{Client, Outcome, cmd};
-use keyway_testkit::{Direction, Node, Options, Proxy, Server, eventually};
+use keyway_testkit::{Answer, Direction, Mock, Node, Options, Proxy, Server, eventually};
 
 use super::connect;
 
@@ -107,4 +107,33 @@ async fn a_connection_of_another_process_is_never_killed() {
     drop(old);
     let stats = new.call(["INFO", "commandstats"]).await.text();
     assert!(stats.contains("cmdstat_set") && !stats.contains("kill"), "{stats}");
+}
+
+#[tokio::test]
+async fn a_write_that_timed_out_on_a_dedicated_connection_does_not_overwrite_a_later_one() {
+    let server = Server::start().await;
+    let proxy = Proxy::start(server.addr()).await;
+    let redis = connect(proxy.url(), "timeout=30s").await;
+    let own = redis.dedicated().await.unwrap();
+    proxy.pause_existing(Direction::Requests);
+    own.set("k", 1).timeout(BRIEFLY).await.unwrap_err();
+    redis.set("k", 2).await.unwrap();
+    proxy.resume(Direction::Requests);
+    drop((own.get::<u8>("k").await, own));
+    assert_eq!(heal(&server, &proxy, redis).await, 2);
+}
+
+#[tokio::test]
+async fn a_proxy_that_hangs_up_on_client_commands_is_not_asked_to_kill() {
+    let mut is_first = true;
+    let proxy = Mock::start(move |_, words| match words[0] {
+        "CLIENT" => Answer::close(),
+        "INCR" if std::mem::take(&mut is_first) => Answer::close(),
+        "INCR" => Answer::int(1),
+        _ => Answer::usual(),
+    })
+    .await;
+    let redis = connect(proxy.url(), "timeout=30s").await;
+    assert_eq!(redis.incr("n").await.unwrap_err().outcome(), Outcome::Unknown);
+    assert_eq!(redis.incr("n").await.unwrap(), 1);
 }

@@ -1,8 +1,11 @@
 //! Sentinel as the authority.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU16, Ordering::SeqCst},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU16, Ordering::SeqCst},
+    },
+    time::Duration,
 };
 
 use keyway::{Config, Credentials, ErrorKind};
@@ -114,18 +117,25 @@ async fn a_mistaken_sentinel_address_is_explained() {
 
 #[tokio::test]
 async fn writes_wait_while_sentinel_replaces_a_primary_that_still_takes_them() {
-    let group = Group::start(1).await;
-    let (old, heir) = (group.primary(), group.replica(0));
+    let old = Server::start().await;
     let port = Arc::new(AtomicU16::new(old.port()));
     let sentinel = mock_sentinel(&port, |_| 1).await;
-    let redis = connect(format!("redis+sentinel://{}/main?timeout=30s", sentinel.addr())).await;
+    let redis =
+        connect(format!("redis+sentinel://{}/main?timeout=30s&scan_interval=1h", sentinel.addr()))
+            .await;
+    eventually("it has subscribed", async || sentinel.calls("subscribe") > 0).await;
     let named = old.port().to_string();
     sentinel.set_script(move |_, command| match command {
-        ["SENTINEL", "MASTER", _] => Answer::array(["failover-state", "wait_promotion"]),
+        ["SENTINEL", "MASTER", _] => {
+            // It comes after the scan that asked for it has stopped waiting.
+            Answer::array(["failover-state", "wait_promotion"]).after(Duration::from_millis(50))
+        }
         ["SENTINEL", "GET-MASTER-ADDR-BY-NAME", _] => Answer::array(["127.0.0.1", &named]),
         _ => Answer::usual(),
     });
-    heir.promote().await;
+    let (listener, _) =
+        sentinel.commands().into_iter().find(|(_, words)| words[0] == "SUBSCRIBE").unwrap();
+    sentinel.push(listener, Answer::array(["message", "+elected-leader", "main"]));
     eventually("the failover is reported", async || {
         redis.topology().problem().is_some_and(|problem| problem.contains("is replacing"))
     })

@@ -57,6 +57,27 @@ async fn another_groups_primary_at_our_primarys_learned_address_is_no_restart() 
 }
 
 #[tokio::test]
+async fn a_replica_that_has_copied_a_stranger_does_not_vouch_for_it() {
+    let try_with = async |seed: usize, link_breaks: bool| {
+        let (ours, theirs) = two_groups(2, 1).await;
+        let caller = caller(ours.replica(seed).url(), 2).await;
+        let (intact, copy) = (ours.replica(0), ours.replica(1));
+        forbid_resync(&intact).await;
+        let _reused = Proxy::in_place_of(&ours.primary(), theirs.primary().addr()).await;
+        copy.catch_up_with(&theirs.primary()).await;
+        if link_breaks {
+            forbid_resync(&copy).await;
+            copy.call(["CLIENT", "KILL", "TYPE", "master"]).await;
+        }
+        caller.is_held_for(Duration::from_secs(12)).await;
+        intact.promote().await;
+        caller.until_writes_reach(&intact).await;
+        assert_untouched(&theirs.nodes()).await;
+    };
+    tokio::join!(try_with(1, false), try_with(0, true));
+}
+
+#[tokio::test]
 async fn a_stranger_that_hides_its_identity_gets_nothing() {
     let (ours, theirs) = two_groups(1, 0).await;
     theirs.primary().call(["ACL", "SETUSER", "default", "-info"]).await;

@@ -86,3 +86,24 @@ async fn a_deployment_that_is_rebuilt_behind_the_seed_is_followed() {
     assert_eq!(write.await.unwrap(), 1);
     assert_eq!(new.primary().call(["GET", "n"]).await, "1");
 }
+
+#[tokio::test]
+async fn without_info_a_seed_sentinel_is_believed_on_a_new_connection() {
+    let (group, watchers) = watched(1, 1).await;
+    for node in group.nodes() {
+        node.call(["ACL", "SETUSER", "default", "-info"]).await;
+    }
+    let seed = Proxy::start(watchers.nodes()[0].addr()).await;
+    let redis =
+        Client::connect(format!("redis+sentinel://{}/mymaster", seed.addr())).await.unwrap();
+    seed.swallow();
+    let heir = watchers.failover().await;
+    seed.heal();
+    seed.cut_all();
+    let started = std::time::Instant::now();
+    eventually("writes reach the new primary", async || {
+        redis.incr("n").await.is_ok() && heir.calls("incr").await > 0
+    })
+    .await;
+    assert!(started.elapsed() < Duration::from_secs(25), "it was taken for a stranger");
+}

@@ -5,21 +5,15 @@ use std::hash::{BuildHasher, Hash};
 use foldhash::quality::FixedState;
 use serde::ser::{self, Serialize, Serializer};
 use serde_json::{Error, Result};
-use smallvec::SmallVec;
-
-/// serde_json writes any depth, and reads no more than this.
-const MAX_DEPTH: usize = 127;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Digest {
     /// The same for equal values. It ignores order, which equal sets and maps do not share.
     pub(super) hash: u64,
-    /// Why the value would not come back from JSON. serde_json writes these without a word.
+    /// Why a `null` in its JSON would not come back as what it stands for.
     pub(super) json_loss: Option<&'static str>,
     /// JSON writes the value as `null`.
     is_null: bool,
-    /// The levels of brackets that JSON needs.
-    depth: usize,
 }
 
 impl Digest {
@@ -44,8 +38,7 @@ impl Digest {
     }
 
     fn bracketed(self, label: &str) -> Self {
-        let outer = Self { is_null: false, depth: self.depth + 1, ..self.labelled(label) };
-        outer.lost_if(outer.depth > MAX_DEPTH, "it is nested more than 127 levels deep")
+        Self { is_null: false, ..self.labelled(label) }
     }
 }
 
@@ -148,27 +141,24 @@ impl Serializer for Digester {
 struct Parts {
     sum: Digest,
     variant: Option<Name>,
-    /// The hash of each key so far.
-    keys: SmallVec<[u64; 16]>,
+    /// The hash of the latest key.
+    key: Option<u64>,
 }
 
 impl Parts {
     fn key(&mut self, key: &(impl Serialize + ?Sized)) -> Result<()> {
-        Digest::of(key).map(|key| self.keys.push(key.hash))
+        Digest::of(key).map(|key| self.key = Some(key.hash))
     }
 
     fn value(&mut self, value: &(impl Serialize + ?Sized)) -> Result<()> {
-        let part = Digest::of(value)?.labelled(self.keys.last());
+        let part = Digest::of(value)?.labelled(self.key);
         self.sum.hash = self.sum.hash.wrapping_add(part.hash);
-        self.sum.depth = self.sum.depth.max(part.depth);
         self.sum.json_loss = self.sum.json_loss.or(part.json_loss);
         Ok(())
     }
 
-    fn finish(mut self) -> Digest {
-        self.keys.sort_unstable();
-        let repeats = self.keys.windows(2).any(|pair| pair[0] == pair[1]);
-        let whole = self.sum.lost_if(repeats, "two fields have the same name").bracketed("");
+    fn finish(self) -> Digest {
+        let whole = self.sum.bracketed("");
         self.variant.map_or(whole, |variant| whole.bracketed(variant))
     }
 }

@@ -1,6 +1,7 @@
 //! One value as JSON text.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
+use smallvec::SmallVec;
 
 use super::digest::Digest;
 use crate::{
@@ -12,10 +13,16 @@ use crate::{
 /// The name by which a [`Fields`](super::Fields) struct recognises a [`Json`] field.
 pub(super) const NAME: &str = "keyway::Json";
 
+/// serde_json writes any depth, and reads no more than this.
+const MAX_DEPTH: usize = 127;
+
 /// A value stored as JSON text, as an argument and as a reply type.
 ///
 /// A value is refused if it holds what JSON cannot give back: NaN or an infinity, a `Some` around
-/// a null such as `Some(None)`, two fields of one name, or more than 127 levels of nesting.
+/// a null such as `Some(None)`, two fields of one name, or more than 127 levels of nesting. If your
+/// own deserializer reads such a value back, store `serde_json::to_string(&value)` instead.
+///
+/// A value is serialized a second time only if its text holds `null`.
 ///
 /// ```
 /// use keyway::{Json, Reader};
@@ -77,10 +84,49 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Json<T> {
 }
 
 fn to_json(value: &impl Serialize) -> serde_json::Result<Vec<u8>> {
-    match Digest::of(value)?.json_loss {
-        Some(why) => Err(serde::ser::Error::custom(why)),
-        None => serde_json::to_vec(value),
+    let text = serde_json::to_vec(value)?;
+    let mut loss = loss_in(&text);
+    // Only the value can tell what a null stands for.
+    if loss.is_none() && memchr::memmem::find(&text, b"null").is_some() {
+        loss = Digest::of(value)?.json_loss;
     }
+    loss.map_or(Ok(text), |why| Err(serde::ser::Error::custom(why)))
+}
+
+/// Why well-formed JSON would not read back, as far as its brackets and names tell.
+fn loss_in(text: &[u8]) -> Option<&'static str> {
+    // The names in all open objects, and for each open bracket how many came before it.
+    let (mut names, mut open) = (SmallVec::<[&[u8]; 32]>::new(), SmallVec::<[usize; 16]>::new());
+    let (mut at, mut string) = (0, &text[..0]);
+    while let Some(byte) = text.get(at) {
+        match byte {
+            b'"' => {
+                let start = at + 1;
+                at = start + memchr::memchr2(b'"', b'\\', &text[start..])?;
+                while text[at] == b'\\' {
+                    at += 2 + memchr::memchr2(b'"', b'\\', text.get(at + 2..)?)?;
+                }
+                string = &text[start..at];
+            }
+            b':' => names.push(string),
+            b'[' | b'{' if open.len() == MAX_DEPTH => {
+                return Some("it is nested more than 127 levels deep");
+            }
+            b'[' | b'{' => open.push(names.len()),
+            b']' | b'}' => {
+                let outer = open.pop()?;
+                let own = &mut names[outer..];
+                own.sort_unstable_by_key(|name| (name.len(), *name));
+                if own.windows(2).any(|pair| pair[0] == pair[1]) {
+                    return Some("two fields have the same name");
+                }
+                names.truncate(outer);
+            }
+            _ => {}
+        }
+        at += 1;
+    }
+    None
 }
 
 /// What was wrong with some JSON. serde_json's own text quotes the data, so only the parts of it

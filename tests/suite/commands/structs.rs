@@ -249,3 +249,26 @@ async fn random_values_read_back_equal_or_are_refused() {
         assert!(hash_keeps(&r, map).await);
     }
 }
+
+#[tokio::test]
+async fn json_keeps_a_value_that_can_be_serialized_only_once() {
+    struct Rows(std::cell::RefCell<std::ops::Range<u8>>);
+    impl Serialize for Rows {
+        fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            serializer.collect_seq(self.0.borrow_mut().by_ref())
+        }
+    }
+    let (server, r) = connected().await;
+    r.set("k", Json(Rows((1..4).into()))).await.unwrap();
+    assert_eq!(server.call(["GET", "k"]).await, "[1,2,3]");
+}
+
+#[tokio::test]
+async fn json_counts_only_real_names_and_brackets() {
+    let (_server, r) = connected().await;
+    let tricky = ["[{".repeat(200), r#"","a":1,"a":"#.into(), "\\".into(), "}]".into()];
+    assert!(json_keeps(&r, json!({"a": tricky, "b": {"a": "a", "b": [{"a": 1}, {"a": 1}]}})).await);
+    assert!(json_keeps(&r, vec![[0]; 200]).await);
+    let rest = json!({"a\\": {"id": 1}, "id": 2});
+    assert!(!json_keeps(&r, [Flat { id: 1, rest }]).await);
+}

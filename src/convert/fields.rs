@@ -30,7 +30,7 @@ pub trait ToFields<Source = ()> {
 }
 
 /// A source of fields for a hash: any [`ToFields`] value, or `Fields` around a type that can be
-/// read back, which means that it implements `Deserialize` too.
+/// read back, which means that it implements `DeserializeOwned` too.
 ///
 /// `Source` is inferred. A function that passes its argument on needs it as a type parameter:
 ///
@@ -43,7 +43,8 @@ pub trait ToFields<Source = ()> {
 /// ```
 #[diagnostic::on_unimplemented(
     note = "a hash takes pairs, or `Fields` around a type that implements both `Serialize` and \
-            `Deserialize`; for a type that is only written, use `Fields(..).unchecked()`"
+            `DeserializeOwned`; for a type that borrows or is only written, use \
+            `Fields(..).unchecked()`"
 )]
 pub trait ToHash<Source = ()> {
     #[doc(hidden)]

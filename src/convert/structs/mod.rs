@@ -16,7 +16,8 @@ pub use json::Json;
 /// - [`hreplace`](crate::cmd::hreplace) and XADD store no field for a `None`. HSET and the other
 ///   commands refuse one, because the field's old value would stay.
 /// - Before a struct is written to a hash, its fields are read back in memory. The write is refused
-///   unless that gives an equal value, so the type must implement `Deserialize` too.
+///   unless that gives an equal value, so the type must implement `DeserializeOwned` too. A type
+///   that borrows needs [`unchecked`](Self::unchecked).
 /// - A hash does not record types. A field whose type is decided by its data, such as
 ///   `serde_json::Value` or a tagged or untagged enum, reads back only if it is wrapped in [`Json`].
 ///   `#[serde(flatten)]` does not read back.

@@ -17,7 +17,8 @@ pub enum Serde {}
 
 impl<T: Serialize> Fields<T> {
     /// The fields as plain pairs, which a hash takes without reading them back. Use it for a type
-    /// that does not implement `Deserialize`, or that is read as something else.
+    /// that does not implement `DeserializeOwned`, such as one that borrows, or that is read as
+    /// something else.
     ///
     /// ```
     /// #[derive(serde::Serialize)]

@@ -272,3 +272,13 @@ async fn json_counts_only_real_names_and_brackets() {
     let rest = json!({"a\\": {"id": 1}, "id": 2});
     assert!(!json_keeps(&r, [Flat { id: 1, rest }]).await);
 }
+
+#[tokio::test]
+async fn a_struct_behind_any_references_is_checked_and_written() {
+    let (_server, r) = connected().await;
+    let mut user = ada(Some("t"));
+    is!(r.hset("shared", Fields(&&user)), 2);
+    is!(r.hset("mutable", Fields(&mut user)), 2);
+    is!(r.hset("mixed", Fields(&&mut user)), 2);
+    fails!(r.hset("h", Fields(&&mut One { value: json!(5) })), "would not read back");
+}

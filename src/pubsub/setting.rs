@@ -70,8 +70,9 @@ impl Setting {
             _ => ("KE", so_far),
         };
         let classes = self.classes();
-        let mut missing: String =
-            needed.chars().filter(|class| !classes.contains(*class)).collect();
+        // Beside `A`, a server reports `m` but leaves out `n`, whether it is on or not.
+        let may_be_on = |class| classes.contains(class) || (class == 'n' && self.0.contains('A'));
+        let mut missing: String = needed.chars().filter(|&class| !may_be_on(class)).collect();
         if !self.0.contains(|flag| forms.contains(flag)) {
             missing.insert_str(0, &forms[..1]);
         }

@@ -176,3 +176,25 @@ async fn a_user_who_may_not_read_the_setting_is_served_all_the_same() {
     kill_subscribers(&server).await;
     recovers(&redis, &mut stream, &server, "k").await;
 }
+
+#[tokio::test]
+async fn the_class_of_new_keys_may_hide_behind_all_but_that_of_misses_cannot() {
+    let server = Server::start().await;
+    let redis = connect(server.url(), 3).await;
+    if Binary::current().is_dragonfly() {
+        return;
+    }
+    server.call(["CONFIG", "SET", SETTING, "KEA"]).await;
+    assert!(redis.subscribe_key_events(["keymiss"]).await.unwrap_err().message().contains("`m`"));
+    server.call(["CONFIG", "SET", SETTING, "KEAm"]).await;
+    drop(redis.subscribe_key_events(["keymiss"]).await.unwrap());
+    server.call(["CONFIG", "SET", SETTING, "KEg"]).await;
+    assert!(redis.subscribe_key_events(["new"]).await.unwrap_err().message().contains("`n`"));
+
+    // Redis 6.2 has no such class.
+    if redis.config_set([(SETTING, "KEAn")]).await.is_ok() {
+        let mut stream = redis.subscribe_key_events(["new"]).await.unwrap();
+        redis.set("k", 1).await.unwrap();
+        assert_eq!(change(&mut stream).await, ("k".into(), "new".into(), 0));
+    }
+}

@@ -73,15 +73,20 @@ impl Tls {
         Self { server_name: Some(name.into()), ..self }
     }
 
-    /// Takes from `earlier` each part that is not set here.
+    /// Takes from `earlier` each part that is not set here. A rustls configuration stands for
+    /// roots and identity together, so it is never taken and takes neither.
     pub(super) fn or(self, earlier: Self) -> Self {
+        #[cfg(feature = "tls")]
+        if self.custom.is_some() {
+            return Self { server_name: self.server_name.or(earlier.server_name), ..self };
+        }
         Self {
             roots: if self.roots.is_empty() { earlier.roots } else { self.roots },
             certificate: self.certificate.or(earlier.certificate),
             key: self.key.or(earlier.key),
             server_name: self.server_name.or(earlier.server_name),
             #[cfg(feature = "tls")]
-            custom: self.custom.or(earlier.custom),
+            custom: None,
         }
     }
 }
@@ -124,5 +129,32 @@ pub(crate) struct Custom(pub(crate) Arc<rustls::ClientConfig>);
 impl fmt::Debug for Custom {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ClientConfig").finish_non_exhaustive()
+    }
+}
+
+#[cfg(all(test, feature = "tls"))]
+mod tests {
+    use super::*;
+
+    #[allow(deprecated, reason = "no connection is made")]
+    fn custom() -> Tls {
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let builder = rustls::ClientConfig::builder_with_provider(provider);
+        let builder = builder.with_safe_default_protocol_versions().unwrap();
+        let roots = rustls::RootCertStore::empty();
+        Tls::from_rustls(builder.with_root_certificates(roots).with_no_client_auth())
+    }
+
+    #[test]
+    fn a_rustls_configuration_is_never_inherited() {
+        let tls = Tls::new().or(custom().server_name("a"));
+        assert!(tls.custom.is_none() && tls.server_name.is_some());
+    }
+
+    #[test]
+    fn a_rustls_configuration_inherits_only_the_server_name() {
+        let tls = custom().or(Tls::new().ca_file("ca").identity_files("c", "k").server_name("a"));
+        assert!(tls.roots.is_empty() && tls.certificate.is_none() && tls.key.is_none());
+        assert!(tls.custom.is_some() && tls.server_name.is_some());
     }
 }

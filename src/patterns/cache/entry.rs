@@ -32,6 +32,14 @@ impl<const N: usize> Default for Digits<N> {
     }
 }
 
+impl Stamp {
+    /// Whether an entry that is empty under this stamp waits for a load, and takes no versioned put.
+    pub(super) fn is_invalidation(self) -> bool {
+        // A digit has the parity of its ASCII code.
+        self.0[15] % 2 == 1
+    }
+}
+
 impl From<u64> for Version {
     fn from(number: u64) -> Self {
         let mut version = Self::default();

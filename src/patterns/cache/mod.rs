@@ -142,7 +142,8 @@ impl<V: ToArg + FromReply + Clone> CacheAside<V> {
     /// Only [versions](CacheAsideBuilder::versioned_by) can tell which of two racing puts has the
     /// newer row. Without them a put empties the entry and leaves the next read to load it, unless
     /// you ask for [`last_write_wins`](CacheAsideBuilder::last_write_wins). On a server that is out
-    /// of memory, every put only empties the entry.
+    /// of memory, every put only empties the entry. After an invalidation or a deferred write, a
+    /// versioned put stores nothing until a load has filled the entry.
     ///
     /// # Errors
     ///
@@ -245,7 +246,8 @@ impl<V: ToArg + FromReply + Clone> CacheAside<V> {
             Some(version) if version < demand.floor.version => return Ok(Written::Superseded),
             Some(version) => {
                 demand.floor.version = version;
-                Purpose::Put
+                // This claim will stand in for the unconfirmed write, whose row may be newer.
+                if demand.in_doubt { Purpose::Invalidate } else { Purpose::Put }
             }
             None => Purpose::Invalidate,
         };
@@ -261,6 +263,9 @@ impl<V: ToArg + FromReply + Clone> CacheAside<V> {
             (Claim::Foreign, _) => Err(foreign("a cache entry")),
             (Claim::Kept(_), _) => Ok(Written::Superseded),
             (Claim::Full, _) | (Claim::Emptied(_), None) => Ok(Written::Applied),
+            (Claim::Emptied(mark), _) if version.is_some() && mark.stamp.is_invalidation() => {
+                Ok(Written::Applied)
+            }
             (Claim::Emptied(mark), Some(value)) => {
                 match self.store.fill(key, Purpose::Put, mark.stamp, version, value).await {
                     Ok(false) => Ok(Written::Superseded),

@@ -190,10 +190,10 @@ async fn the_stored_form_is_pinned() {
     cache.put("k", &42).await.unwrap();
     assert_eq!(
         server.call(["GET", "c:k"]).await,
-        "kw1:9000000000000001:00000000000000000042:$2\r\n42\r\n"
+        "kw1:9000000000000002:00000000000000000042:$2\r\n42\r\n"
     );
     cache.invalidate("k").await.unwrap();
-    assert_eq!(server.call(["GET", "c:k"]).await, "kw1:9000000000000002:00000000000000000042:");
+    assert_eq!(server.call(["GET", "c:k"]).await, "kw1:9000000000000003:00000000000000000042:");
     assert!(server.call(["TTL", "c:k"]).await.int() > 0);
 }
 
@@ -233,4 +233,46 @@ async fn foreign_newer_and_unreadable_entries_are_never_served() {
         assert_eq!(row.through(&cache, "k").await, 1);
         assert_eq!(cached(&cache, "k").await, Some(1));
     }
+}
+
+#[tokio::test]
+async fn a_late_versioned_put_does_not_undo_an_invalidation() {
+    let server = Server::start().await;
+    let redis = connect(server.url()).await;
+    let (here, there) = (versions(&redis, PATIENT), versions(&redis, PATIENT));
+    here.put("k", &1).await.unwrap();
+    assert_eq!(there.invalidate("k").await.unwrap(), Written::Applied);
+    for late in [2, 3] {
+        assert_eq!(here.put("k", &late).await.unwrap(), Written::Applied);
+        assert_eq!(cached(&there, "k").await, None);
+    }
+    assert_eq!(there.put("k", &2).await.unwrap(), Written::Superseded);
+
+    Row::new(4).through(&there, "k").await;
+    assert_eq!(cached(&here, "k").await, Some(4));
+    for next in [5, 6] {
+        here.put("k", &next).await.unwrap();
+        assert_eq!(cached(&there, "k").await, Some(next));
+    }
+
+    // An entry that is empty only because it is being loaded takes a put.
+    let (_finish, _load) = slow_load(&there, "loading", 1).await;
+    here.put("loading", &2).await.unwrap();
+    assert_eq!(cached(&here, "loading").await, Some(2));
+}
+
+#[tokio::test]
+async fn a_late_versioned_put_does_not_undo_its_process_s_lost_or_deferred_invalidation() {
+    let server = Server::start().await;
+    let cache = versions(&connect(server.url()).await, PATIENT);
+    cache.invalidate("lost").await.unwrap();
+    server.call(["FLUSHALL"]).await;
+    cache.put("lost", &2).await.unwrap();
+    assert_eq!(Row::new(3).through(&cache, "lost").await, 3);
+
+    server.call(["ACL", "SETUSER", "default", "-evalsha", "-eval"]).await;
+    assert_eq!(cache.invalidate("deferred").await.unwrap(), Written::Deferred);
+    server.call(["ACL", "SETUSER", "default", "+@all"]).await;
+    cache.put("deferred", &2).await.unwrap();
+    assert_eq!(Row::new(3).through(&cache, "deferred").await, 3);
 }

@@ -304,3 +304,55 @@ async fn what_waiting_cannot_cure_is_an_error() {
     });
     assert_eq!(closed.unwrap_err().kind(), ErrorKind::Closed);
 }
+
+#[tokio::test]
+async fn only_new_skips_what_came_before_it_joined_when_its_last_entries_are_deleted() {
+    let server = Server::start().await;
+    let redis = Client::connect(server.url()).await.unwrap();
+    add(&redis, 0).await;
+    let before = add(&redis, 1).await;
+    let mut jobs = consumer(&redis, "a").only_new();
+    jobs.join().await.unwrap();
+    let after = add(&redis, 2).await;
+    assert_eq!(take(&mut jobs).await.0, 2);
+    redis.xdel("{t}jobs", [before, after]).await.unwrap();
+    redis.xgroup_destroy("{t}jobs", "workers").await.unwrap();
+    add(&redis, 3).await;
+    assert_eq!(take(&mut jobs).await.0, 3);
+}
+
+#[tokio::test]
+async fn an_entry_that_its_slow_owner_finishes_and_deletes_is_not_reported() {
+    let server = Server::start().await;
+    let proxy = Proxy::start(server.addr()).await;
+    let direct = Client::connect(server.url()).await.unwrap();
+    let redis = Client::connect(format!("{}?direct=true", proxy.url())).await.unwrap();
+    let id = add(&direct, 0).await;
+    add(&direct, 1).await;
+    let job = consumer(&direct, "slow").next().await.unwrap();
+    eventually("both are idle", async || {
+        let pending = direct.xpending_entries("{t}jobs", "workers", .., 2);
+        let pending: Vec<(StreamId, (), i64, u64)> = pending.reply().await.unwrap();
+        pending.iter().all(|&(_, (), idle, _)| idle > 1)
+    })
+    .await;
+
+    let (report, reported) = mpsc::channel();
+    let mut heir = consumer(&redis, "heir")
+        .claim_after(Duration::from_millis(1))
+        .on_deleted(move |id| report.send(id).unwrap());
+    heir.join().await.unwrap();
+    server.reset_counters().await;
+    // The heir is not polled from its search for idle entries until the owner has finished.
+    let mut taken = std::pin::pin!(take(&mut heir));
+    eventually("it has searched", async || {
+        let searched = redis.ping().await.is_ok() && server.calls("xpending").await > 0;
+        assert!(searched || futures::poll!(&mut taken).is_pending());
+        searched
+    })
+    .await;
+    job.ack().await.unwrap();
+    direct.xdel("{t}jobs", [id]).await.unwrap();
+    assert_eq!(taken.await, (1, true));
+    assert_eq!(reported.try_iter().collect::<Vec<_>>(), []);
+}

@@ -11,6 +11,9 @@ use std::{
 use super::group::Group;
 use crate::{Result, Value, cmd::StreamId};
 
+/// How many entries are remembered from the join, since any of them may be deleted.
+const KEPT_FROM_JOIN: usize = 32;
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Checkpoint {
     id: StreamId,
@@ -18,11 +21,11 @@ pub(super) struct Checkpoint {
     fields: u64,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub(super) struct Checkpoints {
     pub(super) acknowledged: Option<Checkpoint>,
-    /// For when a failover or a restart has lost the later entry.
-    pub(super) joined: Option<Checkpoint>,
+    /// For when a failover or a restart has lost the later entry, or it was deleted. Newest first.
+    pub(super) joined: Vec<Checkpoint>,
 }
 
 impl Checkpoint {
@@ -30,29 +33,29 @@ impl Checkpoint {
         Self { id, fields: BuildHasherDefault::<DefaultHasher>::new().hash_one(fields) }
     }
 
-    /// The last entry before all that the group has pending or unread, if there is one.
-    pub(super) async fn of(group: &Group) -> Result<Option<Self>> {
+    /// The last entries before all that the group has pending or unread, newest first.
+    pub(super) async fn of(group: &Group) -> Result<Vec<Self>> {
         // `GroupInfo` would refuse a name that is not text.
         let groups: Vec<Value> = group.redis.xinfo_groups(&group.stream).reply().await?;
         let is_ours =
             |info: &&Value| info.get("name").and_then(Value::as_bytes) == Some(&group.name);
         let last = groups.iter().find(is_ours).and_then(|info| info.get("last-delivered-id"));
-        let Some(last) = last.and_then(Value::as_str) else { return Ok(None) };
+        let Some(last) = last.and_then(Value::as_str) else { return Ok(Vec::new()) };
         let last = last.parse()?;
         let end = match group.pending(.., 1).await?.first() {
             Some(&(oldest, ..)) if oldest <= last => Bound::Excluded(oldest),
             _ => Bound::Included(last),
         };
-        let entry = group.last_entry((Bound::Unbounded, end)).await?;
-        Ok(entry.map(|entry| Self::new(entry.id, &entry.fields.0)))
+        let entries = group.last_entries((Bound::Unbounded, end), KEPT_FROM_JOIN).await?;
+        Ok(entries.iter().map(|entry| Self::new(entry.id, &entry.fields.0)).collect())
     }
 }
 
 impl Checkpoints {
     /// The id of the latest that is still in the stream, or else the stream's start.
     pub(super) async fn latest(self, group: &Group) -> Result<StreamId> {
-        for checkpoint in [self.acknowledged, self.joined].into_iter().flatten() {
-            let entry = group.last_entry(checkpoint.id..=checkpoint.id).await?;
+        for checkpoint in self.acknowledged.into_iter().chain(self.joined) {
+            let entry = group.last_entries(checkpoint.id..=checkpoint.id, 1).await?.pop();
             if entry.is_some_and(|entry| Checkpoint::new(entry.id, &entry.fields.0) == checkpoint) {
                 return Ok(checkpoint.id);
             }

@@ -61,10 +61,11 @@ impl Group {
         self.redis.xpending_entries(&self.stream, &self.name, ids, count).reply().await
     }
 
-    pub(super) async fn last_entry(
+    pub(super) async fn last_entries(
         &self,
         ids: impl RangeBounds<StreamId>,
-    ) -> Result<Option<StreamEntry<Unread>>> {
-        Ok(self.redis.xrevrange(&self.stream, ids).count(1).await?.pop())
+        count: usize,
+    ) -> Result<Vec<StreamEntry<Unread>>> {
+        self.redis.xrevrange(&self.stream, ids).count(count).await
     }
 }

@@ -15,18 +15,18 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures::{Stream, future::try_join_all};
+use futures::Stream;
 use parking_lot::Mutex;
 
 pub use self::delivery::Delivery;
 use self::{
     checkpoint::{Checkpoint, Checkpoints},
-    group::{Group, Unread},
+    group::{Group, Pending, Unread},
 };
 use super::trouble::is_outage;
 use crate::{
     Client, Error, ErrorKind, Result,
-    cmd::{StreamEntry, StreamId, StreamPosition},
+    cmd::{self, StreamEntry, StreamId, StreamPosition},
 };
 
 /// The longest that one read blocks. A socket that died silently is noticed only after it.
@@ -81,6 +81,8 @@ pub struct Consumer {
     /// The idle entries that it is claiming. XCLAIM drops a deleted entry from the pending list, so
     /// this must outlast a lost reply for that entry to be reported.
     claiming: Vec<StreamId>,
+    /// Whether an earlier XCLAIM may have dropped some of them.
+    claim_in_doubt: bool,
 }
 
 impl Consumer {
@@ -109,6 +111,7 @@ impl Consumer {
             sweep: Some(StreamId::ZERO),
             swept: Instant::now(),
             claiming: Vec::new(),
+            claim_in_doubt: false,
         }
     }
 
@@ -131,7 +134,8 @@ impl Consumer {
     }
 
     /// Calls `report` with the id of each pending entry that was trimmed or deleted before it could
-    /// be delivered again. The entry then leaves the pending list. An id may be reported twice.
+    /// be delivered again. The entry then leaves the pending list. After a claim that failed or was
+    /// cancelled, an id may be reported twice, or although its owner had just acknowledged it.
     ///
     /// With or without this, such entries are logged as a warning.
     pub fn on_deleted(self, report: impl Fn(StreamId) + Send + Sync + 'static) -> Self {
@@ -148,7 +152,7 @@ impl Consumer {
         if self.batch == 0 || self.claim_after.is_zero() {
             return Err(Error::new(ErrorKind::Usage, "`batch` and `claim_after` cannot be zero"));
         }
-        let start = match self.checkpoints.as_ref().map(|checkpoints| *checkpoints.lock()) {
+        let start = match self.checkpoints.as_ref().map(|checkpoints| checkpoints.lock().clone()) {
             Some(checkpoints) => checkpoints.latest(&self.group).await?.into(),
             None if self.from_end => StreamPosition::End,
             None => StreamId::ZERO.into(),
@@ -264,18 +268,27 @@ impl Consumer {
 
     async fn claim(&mut self) -> Result<()> {
         let Group { redis, stream, name } = &*self.group;
-        let claim = redis.xclaim(stream, name, &self.name, self.claim_after, &self.claiming);
-        let entries: Vec<StreamEntry<Unread>> = claim.await?;
+        let ids = self.claiming.clone();
+        let pending = |&id| cmd::xpending_entries(stream, name, id..=id, 1).reply::<Vec<Pending>>();
+        let pending: Vec<_> = ids.iter().map(pending).collect();
+        let claim = cmd::xclaim::<Unread>(stream, name, &self.name, self.claim_after, &ids);
+        let found: Vec<_> = ids.iter().map(|&id| cmd::xrevrange::<()>(stream, id..=id)).collect();
+        let in_doubt = std::mem::replace(&mut self.claim_in_doubt, true);
+        // Sent together, so that an owner has no round trip in which to finish and delete an entry.
+        let (pending, entries, found) = redis.pipeline_results((pending, claim, found)).await;
+        let entries = entries?;
         let claimed: HashSet<_> = entries.iter().map(|entry| entry.id).collect();
         self.claiming.retain(|id| !claimed.contains(id));
         self.keep(entries, true);
-        // The rest have been deleted, unless another consumer was quicker.
-        let found = try_join_all(self.claiming.iter().map(|&id| self.group.last_entry(id..=id)));
-        let rest = self.claiming.iter().zip(found.await?);
-        let deleted: Vec<_> =
-            rest.filter(|(_, entry)| entry.is_none()).map(|(&id, _)| id).collect();
+        let mut deleted = Vec::new();
+        for ((id, pending), found) in ids.into_iter().zip(pending).zip(found) {
+            if !claimed.contains(&id) && found?.is_empty() && (in_doubt || !pending?.is_empty()) {
+                deleted.push(id);
+            }
+        }
         self.discard(&deleted).await?;
         self.claiming.clear();
+        self.claim_in_doubt = false;
         Ok(())
     }
 

@@ -32,7 +32,9 @@ use crate::{
 /// A handle to one deployment: a lone server, a replication group or a cluster.
 ///
 /// Clone it freely. Clones share their connections, and the commands of concurrent tasks are
-/// written together. Dropping the last clone and subscription ends every task and socket.
+/// written together. Dropping the last clone and subscription ends every task and socket,
+/// unless a cache still has a [deferred](crate::patterns::Written::Deferred) invalidation or a
+/// dropped lock is still being released. [`close`](Self::close) ends those too.
 ///
 /// ```no_run
 /// use keyway::prelude::*;

@@ -1,8 +1,8 @@
 -- Returns {verdict, entry}. Unless the entry may stay, it is emptied under a new stamp, which
 -- voids every fill that is under way.
 --
--- An empty entry with an odd stamp has been invalidated: its row is of a version that nobody has
--- told. No put can prove that it is as new, so the stamps stay odd until a load fills the entry.
+-- An empty entry with an even stamp has been invalidated: its row is of a version that nobody has
+-- told. No put can prove that it is as new, so the stamps stay even until a load fills the entry.
 local purpose, floor, known, lease = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
 local none = string.rep('0', 20)
 
@@ -12,7 +12,7 @@ local start = redis.call('GETRANGE', KEYS[1], 0, 42) or ''
 local head = string.sub(start, 1, 42)
 local stamp, version = string.match(head, '^kw1:(%d+):(%d+):$')
 -- If the caller's last write has been lost, that write's stamp counts.
-local invalidated = floor % 2 == 1
+local invalidated = tonumber(floor) > 0 and floor % 2 == 0
 
 if stamp and #stamp == 16 and #version == 20 then
   -- Versions stay text of one width, because a Lua number is exact only up to 2^53.
@@ -21,7 +21,7 @@ if stamp and #stamp == 16 and #version == 20 then
     if purpose == 'put' and known ~= none then return {'kept', head} end
     known = version
   end
-  if stamp >= floor then floor, invalidated = stamp, stamp % 2 == 1 and start == head end
+  if stamp >= floor then floor, invalidated = stamp, stamp % 2 == 0 and start == head end
   if known ~= none then lease = math.max(lease, redis.call('PTTL', KEYS[1])) end
 elseif kind == 'string' then
   -- A later release's entry has to go when its row changes, but is otherwise left alone.
@@ -31,7 +31,7 @@ end
 
 local time = redis.call('TIME')
 stamp = math.max(time[1] * 1000000 + time[2], floor + 1)
-if (stamp % 2 == 1) ~= (invalidated or purpose == 'invalidate') then stamp = stamp + 1 end
+if (stamp % 2 == 0) ~= (invalidated or purpose == 'invalidate') then stamp = stamp + 1 end
 head = string.format('kw1:%016.0f:%s:', stamp, known)
 local set = {'SET', KEYS[1], head, 'PX', string.format('%.0f', lease)}
 if redis.pcall(unpack(set)).ok then return {'emptied', head} end

@@ -36,7 +36,7 @@ impl Stamp {
     /// Whether an entry that is empty under this stamp waits for a load, and takes no versioned put.
     pub(super) fn is_invalidation(self) -> bool {
         // A digit has the parity of its ASCII code.
-        self.0[15] % 2 == 1
+        self.0[15].is_multiple_of(2)
     }
 }
 

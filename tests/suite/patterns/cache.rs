@@ -190,10 +190,10 @@ async fn the_stored_form_is_pinned() {
     cache.put("k", &42).await.unwrap();
     assert_eq!(
         server.call(["GET", "c:k"]).await,
-        "kw1:9000000000000002:00000000000000000042:$2\r\n42\r\n"
+        "kw1:9000000000000001:00000000000000000042:$2\r\n42\r\n"
     );
     cache.invalidate("k").await.unwrap();
-    assert_eq!(server.call(["GET", "c:k"]).await, "kw1:9000000000000003:00000000000000000042:");
+    assert_eq!(server.call(["GET", "c:k"]).await, "kw1:9000000000000002:00000000000000000042:");
     assert!(server.call(["TTL", "c:k"]).await.int() > 0);
 }
 

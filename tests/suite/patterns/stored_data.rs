@@ -17,7 +17,7 @@ async fn an_unversioned_entry_is_served_emptied_and_filled_in_the_same_bytes() {
     server.call(["SET", "c:k", UNVERSIONED]).await;
     assert_eq!(cached(&cache, "k").await, Some(7));
     cache.invalidate("k").await.unwrap();
-    assert_eq!(server.call(["GET", "c:k"]).await, "kw1:9000000000000001:00000000000000000000:");
+    assert_eq!(server.call(["GET", "c:k"]).await, "kw1:9000000000000002:00000000000000000000:");
 
     // A load shares the claim that another process has made.
     server.call(["SET", "c:k", "kw1:9000000000000005:00000000000000000000:"]).await;
@@ -36,7 +36,7 @@ async fn a_full_server_s_emptied_entry_has_a_new_stamp_and_keeps_its_version_and
     fill_up(&server).await;
     assert_eq!(cached(&cache, "k").await, Some(7));
     assert_eq!(cache.invalidate("k").await.unwrap(), Written::Applied);
-    assert_eq!(server.call(["GET", "c:k"]).await, "kw1:9000000000000001:00000000000000000007:");
+    assert_eq!(server.call(["GET", "c:k"]).await, "kw1:9000000000000002:00000000000000000007:");
     assert!((4000..=5000).contains(&server.call(["TTL", "c:k"]).await.int()));
 }
 

@@ -16,7 +16,7 @@ use crate::{
     Error, FromReply, Result, ToArg,
     command::Request,
     convert::decode,
-    dispatch::{Dispatcher, Scope, Walk},
+    dispatch::{Dispatcher, ScanState, Scope},
 };
 
 /// The servers' own default of 10 makes a scan wait on round trips. A page of this size keeps a
@@ -57,12 +57,12 @@ pub struct Scan<T, const KEYS: bool = false> {
     request: Request,
     take: Take<T>,
     elements: vec::IntoIter<Bytes>,
-    stage: Stage,
+    stage: StreamState,
 }
 
-enum Stage {
-    Between(Walk),
-    Reading(BoxFuture<'static, Result<(Walk, Vec<Bytes>)>>),
+enum StreamState {
+    Between(ScanState),
+    Reading(BoxFuture<'static, Result<(ScanState, Vec<Bytes>)>>),
     Ended,
 }
 
@@ -71,7 +71,8 @@ impl<T, const KEYS: bool> Scan<T, KEYS> {
     pub(crate) fn new(host: Arc<dyn Host>, mut request: Request, take: Take<T>) -> Self {
         request.word("0");
         request.named("COUNT", PAGE_SIZE);
-        let (elements, stage) = (Vec::new().into_iter(), Stage::Between(Walk::default()));
+        let (elements, stage) =
+            (Vec::new().into_iter(), StreamState::Between(ScanState::default()));
         Self { host, request, take, elements, stage }
     }
 
@@ -126,23 +127,23 @@ impl<T, const KEYS: bool> Stream for Scan<T, KEYS> {
         let this = self.get_mut();
         while this.elements.as_slice().is_empty() {
             match &mut this.stage {
-                Stage::Ended => return Poll::Ready(None),
-                Stage::Between(walk) => {
+                StreamState::Ended => return Poll::Ready(None),
+                StreamState::Between(walk) => {
                     let mut walk = std::mem::take(walk);
                     let (host, request) = (this.host.clone(), this.request.clone());
-                    this.stage = Stage::Reading(Box::pin(async move {
+                    this.stage = StreamState::Reading(Box::pin(async move {
                         let (dispatcher, scope) = host.parts();
                         let elements = walk.page(dispatcher, scope, &request).await?;
                         Ok((walk, elements))
                     }));
                 }
-                Stage::Reading(page) => {
+                StreamState::Reading(page) => {
                     let page = ready!(page.as_mut().poll(cx));
-                    this.stage = Stage::Ended;
+                    this.stage = StreamState::Ended;
                     let (walk, elements) = page?;
                     this.elements = elements.into_iter();
                     if !walk.is_finished() {
-                        this.stage = Stage::Between(walk);
+                        this.stage = StreamState::Between(walk);
                     }
                 }
             }
@@ -154,7 +155,7 @@ impl<T, const KEYS: bool> Stream for Scan<T, KEYS> {
 
 impl<T, const KEYS: bool> FusedStream for Scan<T, KEYS> {
     fn is_terminated(&self) -> bool {
-        matches!(self.stage, Stage::Ended) && self.elements.as_slice().is_empty()
+        matches!(self.stage, StreamState::Ended) && self.elements.as_slice().is_empty()
     }
 }
 

@@ -1,7 +1,9 @@
 //! The way in to the client-side cache.
 
 use super::Client;
-use crate::{CacheOptions, CacheStats, Error, ErrorKind, Result, dispatch::Aim, tracking::Cache};
+use crate::{
+    CacheOptions, CacheStats, Error, ErrorKind, Result, dispatch::Destination, tracking::Cache,
+};
 
 impl Client {
     /// A handle that answers repeated reads from memory, until the server says that their keys
@@ -28,7 +30,7 @@ impl Client {
     /// refuses CLIENT TRACKING or PTTL. Also when no primary answers, the options are out of
     /// range, or this handle is tied to one node or connection.
     pub async fn cached(&self, options: CacheOptions) -> Result<Self> {
-        if !matches!(self.scope.aim, Aim::ByKeys | Aim::Shard(_)) {
+        if !matches!(self.scope.destination, Destination::ByKeys | Destination::Shard(_)) {
             let message = "a handle that is tied to one node or connection cannot have a cache";
             return Err(Error::new(ErrorKind::Usage, message));
         }

@@ -16,7 +16,7 @@ use crate::{
     dispatch::Call,
     pipeline,
     resp::Reader,
-    tracking::{Cache, Look},
+    tracking::{Cache, ReadGuard},
 };
 
 impl Client {
@@ -145,12 +145,12 @@ impl<'a, R> CommandFuture<'a, R> {
     fn poll_cache(&mut self, cache: &'a Cache, cx: &mut Context<'_>) -> Poll<Result<R>> {
         // A loop of hits that never yielded would starve the task that reads invalidations.
         ready!(coop::poll_proceed(cx)).made_progress();
-        let look = cache.look();
-        let large = match look.hit(self.call.request()) {
-            Some(frame) if frame.len() <= Look::SMALL => return Poll::Ready(self.read(frame)),
+        let read_guard = cache.read_guard();
+        let large = match read_guard.hit(self.call.request()) {
+            Some(frame) if frame.len() <= ReadGuard::SMALL => return Poll::Ready(self.read(frame)),
             frame => frame.cloned(),
         };
-        drop(look);
+        drop(read_guard);
         if let Some(frame) = large {
             return Poll::Ready(self.read(&frame));
         }

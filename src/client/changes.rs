@@ -5,7 +5,7 @@ use futures::Stream;
 use crate::{Client, Result, TopologyEvent, WriteToken};
 
 impl Client {
-    /// Scans the deployment now, and returns when [`topology`](Self::topology) shows the result.
+    /// Refreshes the deployment now, and returns when [`topology`](Self::topology) shows the result.
     /// The client does this by itself, periodically and on any sign of change.
     ///
     /// ```no_run
@@ -17,7 +17,7 @@ impl Client {
     ///
     /// # Errors
     ///
-    /// When the scan finds a shard whose primary is missing or does not answer.
+    /// When the refresh finds a shard whose primary is missing or does not answer.
     pub async fn refresh(&self) -> Result<()> {
         self.core.discovery.refresh().await
     }
@@ -67,8 +67,8 @@ impl Client {
     /// ```
     pub fn after(&self, token: &WriteToken) -> Self {
         // The open epoch's fence is taken later than the token was, so it covers any token.
-        let epoch = self.fleet().freshness().map_or(u64::MAX, |freshness| {
-            self.core.discovery.epoch_of(token).unwrap_or_else(|| freshness.epoch())
+        let epoch = self.registry().stamps().map_or(u64::MAX, |stamps| {
+            self.core.discovery.epoch_of(token).unwrap_or_else(|| stamps.epoch())
         });
         self.scoped(|scope| scope.floor = scope.floor.max(epoch))
     }

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use super::Client;
-use crate::{IntoConfig, ReadFrom, Result, discovery::Source};
+use crate::{IntoConfig, ReadFrom, Result, discovery::DeploymentKind};
 
 /// A [`Client`] for a primary and its replicas, with or without Sentinel.
 ///
@@ -31,7 +31,7 @@ impl ReplicationClient {
     pub async fn connect(config: impl IntoConfig) -> Result<Self> {
         let mut config = config.into_config()?;
         config.read_from.get_or_insert(ReadFrom::Replica);
-        Client::start(config, Source::Replication).await.map(Self)
+        Client::start(config, DeploymentKind::Replication).await.map(Self)
     }
 }
 
@@ -58,7 +58,7 @@ impl Cluster {
     ///
     /// As [`Client::connect`], and when the nodes are not in cluster mode.
     pub async fn connect(config: impl IntoConfig) -> Result<Self> {
-        Client::start(config.into_config()?, Source::Cluster).await.map(Self)
+        Client::start(config.into_config()?, DeploymentKind::Cluster).await.map(Self)
     }
 }
 

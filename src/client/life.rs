@@ -47,7 +47,7 @@ impl Client {
     /// # }
     /// ```
     pub fn stats(&self) -> Stats {
-        self.fleet().stats()
+        self.registry().stats()
     }
 
     /// Closes this client and all its clones. Calls under way finish first, apart from blocking
@@ -65,7 +65,7 @@ impl Client {
     /// ```
     pub async fn close(&self) {
         let (started, limit, closing) =
-            (Instant::now(), self.fleet().config().timeout, &self.core.closing);
+            (Instant::now(), self.registry().config().timeout, &self.core.closing);
         closing.send_replace(true);
         // The last tenth is kept for the calls that are under way by then.
         if closing.receiver_count() > 0
@@ -75,7 +75,7 @@ impl Client {
         }
         let left = limit.saturating_sub(started.elapsed());
         if timeout(left, self.core.dispatcher.close()).await.is_err() {
-            self.fleet().close().await;
+            self.registry().close().await;
         }
     }
 

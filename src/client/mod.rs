@@ -21,9 +21,9 @@ pub use self::{
 };
 use crate::{
     Address, Config, IntoConfig, Result, Topology,
-    discovery::{Discovery, Source},
-    dispatch::{Aim, Dispatcher, Scope, Side},
-    node::Fleet,
+    discovery::{DeploymentKind, Discovery},
+    dispatch::{Destination, Dispatcher, ReadTarget, Scope},
+    node::NodeRegistry,
     pubsub::PubSub,
     slot,
     tracking::Cache,
@@ -75,15 +75,15 @@ impl Client {
     ///
     /// When the settings are malformed, no seed answers, or the server refuses the credentials.
     pub async fn connect(config: impl IntoConfig) -> Result<Self> {
-        Self::start(config.into_config()?, Source::Detect).await
+        Self::start(config.into_config()?, DeploymentKind::Detect).await
     }
 
-    async fn start(config: Config, source: Source) -> Result<Self> {
-        let fleet = Fleet::new(config)?;
-        let discovery = Discovery::start(fleet.clone(), source).await?;
+    async fn start(config: Config, source: DeploymentKind) -> Result<Self> {
+        let registry = NodeRegistry::new(config)?;
+        let discovery = Discovery::start(registry.clone(), source).await?;
         Ok(Self {
             core: Arc::new(Core {
-                dispatcher: Dispatcher::new(fleet),
+                dispatcher: Dispatcher::new(registry),
                 discovery,
                 pubsub: PubSub::default(),
                 closing: watch::Sender::new(false),
@@ -93,8 +93,8 @@ impl Client {
         })
     }
 
-    fn fleet(&self) -> &Arc<Fleet> {
-        &self.core.dispatcher.fleet
+    fn registry(&self) -> &Arc<NodeRegistry> {
+        &self.core.dispatcher.registry
     }
 
     /// A handle with its own routing asks a server, so it has no cache.
@@ -112,7 +112,7 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub fn on_primary(&self) -> Self {
-        self.scoped(|scope| scope.side = Side::Primary)
+        self.scoped(|scope| scope.read_target = ReadTarget::Primary)
     }
 
     /// A handle that sends everything to a fit replica, or to the primary when there is none. It
@@ -126,7 +126,7 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub fn on_replica(&self) -> Self {
-        self.scoped(|scope| scope.side = Side::Replica)
+        self.scoped(|scope| scope.read_target = ReadTarget::Replica)
     }
 
     /// A handle that sends commands without keys to the shard that holds `key`, instead of to
@@ -138,7 +138,7 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub fn on_shard(&self, key: impl AsRef<[u8]>) -> Self {
-        self.scoped(|scope| scope.aim = Aim::Shard(slot::of(key)))
+        self.scoped(|scope| scope.destination = Destination::Shard(slot::of(key)))
     }
 
     /// A handle that sends everything to the node at `address`. Redirects come back as errors.
@@ -153,8 +153,8 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub fn on_node(&self, address: &Address) -> Self {
-        let identity = self.fleet().view().topology().identity_at(address).unwrap_or_default();
-        self.scoped(|scope| scope.aim = Aim::Node(address.clone(), identity))
+        let identity = self.registry().table().topology().identity_at(address).unwrap_or_default();
+        self.scoped(|scope| scope.destination = Destination::Node(address.clone(), identity))
     }
 
     /// An [`on_node`](Self::on_node) handle for each known node, replicas included.
@@ -167,8 +167,8 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub fn nodes(&self) -> Vec<(Address, Self)> {
-        self.fleet()
-            .view()
+        self.registry()
+            .table()
             .topology()
             .members()
             .map(|member| (member.address.clone(), self.on_node(&member.address)))
@@ -188,7 +188,7 @@ impl Client {
         self.core.dispatcher.catalog.register_read_only(names);
     }
 
-    /// The deployment as the last scan saw it. It prints as a table.
+    /// The deployment as the last refresh saw it. It prints as a table.
     ///
     /// ```no_run
     /// # fn run(redis: keyway::Client) {
@@ -196,15 +196,15 @@ impl Client {
     /// # }
     /// ```
     pub fn topology(&self) -> Topology {
-        self.fleet().view().topology().clone()
+        self.registry().table().topology().clone()
     }
 }
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Client")
-            .field("seeds", &self.fleet().config().seeds)
-            .field("side", &self.scope.side)
+            .field("seeds", &self.registry().config().seeds)
+            .field("side", &self.scope.read_target)
             .finish_non_exhaustive()
     }
 }

@@ -3,7 +3,7 @@
 use super::Client;
 use crate::{
     Result, ToArgs,
-    pubsub::{Kind, Notifications, Subscription, Topic},
+    pubsub::{Notifications, Subscription, Topic, TopicKind},
 };
 
 impl Client {
@@ -31,7 +31,7 @@ impl Client {
         &self,
         channels: impl ToArgs,
     ) -> impl Future<Output = Result<Subscription>> + Send {
-        self.listen(Topic::list(Kind::Channel, channels))
+        self.listen(Topic::list(TopicKind::Channel, channels))
     }
 
     /// Like [`subscribe`](Self::subscribe), for the channels that match glob `patterns`.
@@ -45,7 +45,7 @@ impl Client {
         &self,
         patterns: impl ToArgs,
     ) -> impl Future<Output = Result<Subscription>> + Send {
-        self.listen(Topic::list(Kind::Pattern, patterns))
+        self.listen(Topic::list(TopicKind::Pattern, patterns))
     }
 
     /// Like [`subscribe`](Self::subscribe), for sharded channels, which need Redis 7. They may be
@@ -60,7 +60,7 @@ impl Client {
         &self,
         channels: impl ToArgs,
     ) -> impl Future<Output = Result<Subscription>> + Send {
-        self.listen(Topic::list(Kind::Shard, channels))
+        self.listen(Topic::list(TopicKind::Shard, channels))
     }
 
     /// Listens on every primary for changes to the keys that match glob `patterns`, in this
@@ -86,7 +86,7 @@ impl Client {
         &self,
         patterns: impl ToArgs,
     ) -> impl Future<Output = Result<Subscription>> + Send {
-        self.listen_for(Notifications::ByKey.topics(self.fleet().config().database, patterns))
+        self.listen_for(Notifications::ByKey.topics(self.registry().config().database, patterns))
     }
 
     /// Listens on every primary for `events` on any key in this client's database.
@@ -105,16 +105,16 @@ impl Client {
         &self,
         events: impl ToArgs,
     ) -> impl Future<Output = Result<Subscription>> + Send {
-        self.listen_for(Notifications::ByEvent.topics(self.fleet().config().database, events))
+        self.listen_for(Notifications::ByEvent.topics(self.registry().config().database, events))
     }
 
     async fn listen(&self, topics: Result<Vec<Topic>>) -> Result<Subscription> {
-        self.core.pubsub.open(self.fleet(), self.core.clone()).with(topics).await
+        self.core.pubsub.open(self.registry(), self.core.clone()).with(topics).await
     }
 
     async fn listen_for(&self, topics: Result<Vec<Topic>>) -> Result<Subscription> {
         let topics = topics?;
         let subscription = self.listen(Ok(topics.clone())).await?;
-        Notifications::check(self.fleet(), &topics).await.map(|()| subscription)
+        Notifications::check(self.registry(), &topics).await.map(|()| subscription)
     }
 }

@@ -5,8 +5,8 @@ use std::{fmt, ops::Deref};
 use super::Client;
 use crate::{
     Commands, Error, Result, Retries, ToArgs, cmd,
-    dispatch::{Aim, Side},
-    transaction::{self, Attempts},
+    dispatch::{Destination, ReadTarget},
+    transaction::{self, WatchLoop},
 };
 
 impl Client {
@@ -112,7 +112,7 @@ impl Client {
         // With `AsyncFnMut` the compiler cannot prove this future `Send` once `body` borrows.
         body: impl AsyncFnOnce(Transaction) -> Result<T, E> + Clone,
     ) -> Result<T, E> {
-        let mut attempts = Attempts::new(&self.core.dispatcher, &self.scope, keys, retries);
+        let mut attempts = WatchLoop::new(&self.core.dispatcher, &self.scope, keys, retries);
         loop {
             let attempt = attempts.begin().await?;
             let handle = Transaction(self.scoped(|scope| *scope = attempt.scope.clone()));
@@ -144,8 +144,8 @@ impl Client {
     /// When no connection could be had within the client's `timeout`.
     pub async fn dedicated(&self) -> Result<Self> {
         let exclusive = self.core.dispatcher.dedicate(&self.scope).await?;
-        let own = self.scoped(|scope| scope.aim = Aim::Lease(exclusive));
-        if self.scope.side == Side::Replica && self.fleet().view().is_clustered() {
+        let own = self.scoped(|scope| scope.destination = Destination::Lease(exclusive));
+        if self.scope.read_target == ReadTarget::Replica && self.registry().table().is_clustered() {
             own.run::<()>(cmd("READONLY")).await?;
         }
         Ok(own)

@@ -218,15 +218,15 @@ impl Request {
     /// The reply to give without asking a server if the list was empty.
     #[inline]
     pub(crate) fn or(&mut self, frame: &'static str) {
-        if let Some(rare) = self.rare.as_mut().filter(|rare| rare.empty) {
-            rare.preset = Some(Ok(Bytes::from_static(frame.as_bytes())));
+        if let Some(extras) = self.extras.as_mut().filter(|extras| extras.empty) {
+            extras.local_reply = Some(Ok(Bytes::from_static(frame.as_bytes())));
         }
     }
 
     /// The command to send, with the other arguments, if the list was empty.
     #[inline]
     pub(crate) fn or_send(&mut self, spec: &'static Spec) {
-        if self.rare.take_if(|rare| rare.empty).is_some() {
+        if self.extras.take_if(|extras| extras.empty).is_some() {
             self.replace(0, spec.name.as_bytes());
         }
     }
@@ -253,13 +253,13 @@ impl Request {
     /// The block time, in the command's own unit.
     pub(crate) fn wait(&mut self, time: Duration) {
         let word = self.spec.block.format(time);
-        self.rare().block = Some(self.spec.block.parse(word.as_bytes()));
+        self.extras().block = Some(self.spec.block.parse(word.as_bytes()));
         self.word(word);
     }
 
     /// Lets an EVALSHA fall back on `source`.
     pub(crate) fn carry(&mut self, source: &Arc<str>) {
-        self.rare().source = Some(Arc::clone(source));
+        self.extras().source = Some(Arc::clone(source));
     }
 
     /// Keeps a read off replicas and out of caches.
@@ -320,17 +320,17 @@ impl Request {
             "" => error,
             name => error.with_command(name),
         };
-        let rare = self.rare();
-        if rare.preset.is_none() || std::mem::take(&mut rare.empty) {
-            rare.preset = Some(Err(error));
+        let extras = self.extras();
+        if extras.local_reply.is_none() || std::mem::take(&mut extras.empty) {
+            extras.local_reply = Some(Err(error));
         }
     }
 
     #[cold]
     fn note_empty(&mut self) {
-        if self.preset().is_none() {
+        if self.local_reply().is_none() {
             self.reject("the list or range is empty, and this command needs at least one item");
-            self.rare().empty = true;
+            self.extras().empty = true;
         }
     }
 }

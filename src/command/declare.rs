@@ -24,7 +24,7 @@ macro_rules! commands {
                 -> $crate::command::Command<$reply $(, $kind)?>
             {
                 #[allow(unused_mut, reason = "some commands take no arguments")]
-                let mut request = $crate::command::Request::spelled($crate::command::spec!($command), $command);
+                let mut request = $crate::command::Request::with_name($crate::command::spec!($command), $command);
                 $(request.$step($($value),*);)*
                 $crate::command::Command::new(request, $crate::command::decoder!($($decode)?))
             }
@@ -122,4 +122,8 @@ macro_rules! decoder {
     };
 }
 
-pub(crate) use {commands, decoder, first, kinds, options};
+pub(crate) use commands;
+pub(crate) use decoder;
+pub(crate) use first;
+pub(crate) use kinds;
+pub(crate) use options;

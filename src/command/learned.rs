@@ -36,7 +36,7 @@ impl Learned {
         }
         // Nothing says which argument is the block time, so the call's own deadline bounds it.
         if learned.blocks {
-            request.rare().block = Some(Duration::ZERO);
+            request.extras().block = Some(Duration::ZERO);
         }
     }
 }

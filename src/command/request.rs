@@ -20,7 +20,7 @@ pub(crate) struct Request {
     /// In the order of `args`.
     pub(crate) keys: SmallVec<[ArgRef; 1]>,
     /// What few commands have. Its absence lets a request take the shortest path.
-    pub(crate) rare: Option<Box<Rare>>,
+    pub(crate) extras: Option<Box<Extras>>,
     pub(crate) timeout: Option<Duration>,
     /// The position at which options go, or 0 for the end.
     pub(crate) options_at: u32,
@@ -29,9 +29,9 @@ pub(crate) struct Request {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Rare {
-    pub(super) preset: Option<Result<Bytes>>,
-    /// Whether `preset` is there only because a list was empty.
+pub(crate) struct Extras {
+    pub(super) local_reply: Option<Result<Bytes>>,
+    /// Whether `local_reply` is there only because a list was empty.
     pub(super) empty: bool,
     pub(super) block: Option<Duration>,
     /// The text behind the digest of an EVALSHA.
@@ -45,12 +45,12 @@ impl Request {
     /// A request that holds the name of `spec`.
     #[inline]
     pub(crate) fn new(spec: &'static Spec) -> Self {
-        Self::spelled(spec, spec.name)
+        Self::with_name(spec, spec.name)
     }
 
     /// Given the name as a literal, the compiler encodes it.
     #[inline(always)]
-    pub(crate) fn spelled(spec: &'static Spec, name: &str) -> Self {
+    pub(crate) fn with_name(spec: &'static Spec, name: &str) -> Self {
         let mut request = Self::blank(spec);
         let name = name.as_bytes();
         match name.iter().position(|byte| *byte == b' ') {
@@ -70,7 +70,7 @@ impl Request {
             flags: spec.flags,
             args: Args::default(),
             keys: SmallVec::new(),
-            rare: None,
+            extras: None,
             timeout: None,
             options_at: 0,
             groups: 0,
@@ -104,14 +104,14 @@ impl Request {
     /// The answer, if no server is needed: the error for a bad argument, or the natural reply to
     /// an empty list.
     #[inline]
-    pub(crate) fn preset(&self) -> Option<&Result<Bytes>> {
-        self.rare.as_ref()?.preset.as_ref()
+    pub(crate) fn local_reply(&self) -> Option<&Result<Bytes>> {
+        self.extras.as_ref()?.local_reply.as_ref()
     }
 
     /// How long the server may hold the call, if it blocks. [`Duration::MAX`] is for ever.
     #[inline]
     pub(crate) fn block(&self) -> Option<Duration> {
-        self.rare.as_ref()?.block
+        self.extras.as_ref()?.block
     }
 
     /// Makes a reissued call wait only for the time that is `left`, and never for ever by mistake.
@@ -154,19 +154,19 @@ impl Request {
     pub(crate) fn script_source(&self) -> Option<&[u8]> {
         match self.spec.name {
             "EVAL" | "EVAL_RO" => self.args.iter().nth(1),
-            _ => self.rare.as_ref()?.source.as_deref().map(str::as_bytes),
+            _ => self.extras.as_ref()?.source.as_deref().map(str::as_bytes),
         }
     }
 
     /// The digest of an EVALSHA that [`inline_script`](Self::inline_script) can rewrite.
     pub(crate) fn script_sha(&self) -> Option<&[u8]> {
-        self.rare.as_ref()?.source.as_ref()?;
+        self.extras.as_ref()?.source.as_ref()?;
         self.args.iter().nth(1)
     }
 
     /// Turns an EVALSHA that carries its source into an EVAL; false if this is no such call.
     pub(crate) fn inline_script(&mut self) -> bool {
-        let Some(source) = self.rare.as_mut().and_then(|rare| rare.source.take()) else {
+        let Some(source) = self.extras.as_mut().and_then(|extras| extras.source.take()) else {
             return false;
         };
         self.spec = if self.spec.name == "EVALSHA" { spec!("EVAL") } else { spec!("EVAL_RO") };
@@ -193,8 +193,8 @@ impl Request {
         self.args.iter().collect()
     }
 
-    pub(super) fn rare(&mut self) -> &mut Rare {
-        self.rare.get_or_insert_default()
+    pub(super) fn extras(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
     }
 
     /// Reads the block time from the arguments.
@@ -203,7 +203,7 @@ impl Request {
         let block = rule.position(&words).map(|at| rule.parse(words[at]));
         drop(words);
         if block.is_some() {
-            self.rare().block = block;
+            self.extras().block = block;
         }
     }
 
@@ -239,7 +239,7 @@ impl Request {
     /// Encodes the arguments again in a new order, which must keep the keys in theirs.
     fn rearrange(&mut self, change: &dyn Fn(&mut SmallVec<[ArgRef; 12]>)) {
         // Such a request is never sent, and may lack an argument that failed to encode.
-        if self.preset().is_some() {
+        if self.local_reply().is_some() {
             return;
         }
         let mut order = self.args.refs().collect();

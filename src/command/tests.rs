@@ -13,7 +13,7 @@ fn line(request: &Request) -> String {
 }
 
 fn complaint(request: &Request) -> String {
-    let error = request.preset().unwrap().as_ref().unwrap_err();
+    let error = request.local_reply().unwrap().as_ref().unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Usage);
     error.to_string()
 }

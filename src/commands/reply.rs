@@ -1,4 +1,4 @@
-//! Decoders and preset frames that several commands share.
+//! Decoders and local reply frames that several commands share.
 
 use std::time::{Duration, SystemTime};
 
@@ -134,4 +134,5 @@ macro_rules! rows {
     )+};
 }
 
-pub(super) use {records, rows};
+pub(super) use records;
+pub(super) use rows;

@@ -1,7 +1,7 @@
 //! Opens connections that are ready for commands, and remembers what each address is like.
 //!
 //! Some proxies close the connection or fall silent on a command that they do not know. A server
-//! that is restarting or frozen looks the same, so a command is shunned only after it alone went
+//! that is restarting or frozen looks the same, so a command is left out only after it alone went
 //! unanswered between two answered probes, and then only for a while.
 
 use std::{
@@ -16,8 +16,8 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use super::{
-    handshake::{self, Expected, Greeting, Mode, Steps},
-    session::{Failure, Session},
+    handshake::{self, Expected, ServerHello, ServerMode, Steps},
+    session::{HandshakeError, HandshakeStream},
     transport::Transport,
 };
 use crate::{
@@ -27,8 +27,8 @@ use crate::{
     topology::{ClusterIds, Identity},
 };
 
-/// How long commands stay shunned before a dial tries them again.
-const SHUNNED_FOR: Duration = Duration::from_secs(300);
+/// How long commands stay left out before a dial tries them again.
+const UNSUPPORTED_FOR: Duration = Duration::from_secs(300);
 
 /// How many dials in a row must fail before a server that once answered everything is suspected
 /// of having become a proxy.
@@ -40,10 +40,10 @@ const REMEMBERED: usize = 4096;
 pub(crate) struct Dialer {
     config: Arc<Config>,
     #[cfg(feature = "tls")]
-    tls: Option<super::tls::Connector>,
+    tls: Option<super::tls::TlsDialer>,
     peers: Mutex<HashMap<Address, Peer>>,
     /// The mode of the last server met, which the next is likely to share.
-    mode: Mutex<Option<Mode>>,
+    mode: Mutex<Option<ServerMode>>,
     cluster: ArcSwapOption<ClusterIds>,
     warned: Once,
 }
@@ -53,7 +53,7 @@ pub(crate) struct Dialer {
 struct Peer {
     trust: u8,
     identity: Identity,
-    shunned: Option<(Steps, Instant)>,
+    unsupported: Option<(Steps, Instant)>,
     #[cfg(feature = "tls")]
     tls_name: Option<super::tls::Name>,
 }
@@ -63,7 +63,7 @@ impl Dialer {
         config.validate()?;
         Ok(Self {
             #[cfg(feature = "tls")]
-            tls: config.tls.as_ref().map(super::tls::Connector::new).transpose()?,
+            tls: config.tls.as_ref().map(super::tls::TlsDialer::new).transpose()?,
             config,
             peers: Mutex::default(),
             mode: Mutex::default(),
@@ -82,7 +82,7 @@ impl Dialer {
     }
 
     /// Errors of kind Auth and Config will not pass by themselves; the others are worth retrying.
-    pub(crate) async fn dial(&self, address: &Address) -> Result<(Transport, Greeting)> {
+    pub(crate) async fn dial(&self, address: &Address) -> Result<(Transport, ServerHello)> {
         let lacks_login = |error: &Error| error.code() == Some("NOAUTH");
         let stale_login = |error: &Error| {
             error.kind() == ErrorKind::Auth
@@ -96,13 +96,13 @@ impl Dialer {
         if dialled.as_ref().is_err_and(stale_login) {
             dialled = self.dial_once(address, true).await;
         }
-        let (transport, greeting) = dialled.map_err(|error| error.with_node(address))?;
-        if let Some(losses) = greeting.losses(&self.config) {
+        let (transport, hello) = dialled.map_err(|error| error.with_node(address))?;
+        if let Some(losses) = hello.losses(&self.config) {
             self.warned.call_once(|| {
                 tracing::warn!(node = %address, "the server refuses some commands: {losses}");
             });
         }
-        Ok((transport, greeting))
+        Ok((transport, hello))
     }
 
     /// The current credentials, and when a connection that uses them should log in again.
@@ -119,7 +119,7 @@ impl Dialer {
         Ok((credentials, wait.and_then(|wait| Instant::now().checked_add(wait))))
     }
 
-    async fn dial_once(&self, address: &Address, log_in: bool) -> Result<(Transport, Greeting)> {
+    async fn dial_once(&self, address: &Address, log_in: bool) -> Result<(Transport, ServerHello)> {
         let (credentials, renew_at) =
             if log_in { self.credentials().await? } else { Default::default() };
         let peer = self.remember(address, |peer| {
@@ -129,17 +129,17 @@ impl Dialer {
         });
         let dial = Dial { dialer: self, address, credentials: &credentials, peer };
         let limit = self.config.connect_timeout;
-        let (session, greeting) = timeout(limit, dial.run()).await.map_err(|_| {
+        let (session, hello) = timeout(limit, dial.run()).await.map_err(|_| {
             let hint = if self.config.tls.is_some() { " (does the port use TLS?)" } else { "" };
             let message = format!("no answer within the connect timeout of {limit:?}{hint}");
             Error::new(ErrorKind::Connection, message)
         })??;
-        *self.mode.lock() = Some(greeting.mode);
+        *self.mode.lock() = Some(hello.mode);
         self.remember(address, |peer| {
-            peer.trust = if greeting.fragile { 0 } else { TRUST };
-            peer.identity = greeting.identity;
+            peer.trust = if hello.fragile { 0 } else { TRUST };
+            peer.identity = hello.identity;
         });
-        Ok((session.transport, Greeting { renew_at, ..greeting }))
+        Ok((session.transport, ServerHello { renew_at, ..hello }))
     }
 
     fn remember<T>(&self, address: &Address, change: impl FnOnce(&mut Peer) -> T) -> T {
@@ -171,11 +171,12 @@ struct Dial<'a> {
 }
 
 impl Dial<'_> {
-    async fn run(&self) -> Result<(Session, Greeting)> {
-        let shunned = self.peer.shunned.filter(|(_, since)| since.elapsed() < SHUNNED_FOR);
+    async fn run(&self) -> Result<(HandshakeStream, ServerHello)> {
+        let unsupported =
+            self.peer.unsupported.filter(|(_, since)| since.elapsed() < UNSUPPORTED_FOR);
         let session = self.open().await?;
         let mut usual =
-            pin!(self.greet(session, shunned.map(|(steps, _)| steps).unwrap_or_default()));
+            pin!(self.greet(session, unsupported.map(|(steps, _)| steps).unwrap_or_default()));
         if self.peer.trust > 0 {
             return Ok(usual.await?);
         }
@@ -185,28 +186,28 @@ impl Dial<'_> {
             Err(_) => tokio::select! {
                 biased;
                 outcome = usual => outcome,
-                felt = self.feel_out() => return felt,
+                felt = self.probe_supported_commands() => return felt,
             },
         };
         match outcome {
-            Err(Failure::Cut(_)) => self.feel_out().await,
+            Err(HandshakeError::Cut(_)) => self.probe_supported_commands().await,
             outcome => Ok(outcome?),
         }
     }
 
-    async fn open(&self) -> Result<Session> {
-        let mut session = Session::new(self.dialer.connect(self.address).await?);
+    async fn open(&self) -> Result<HandshakeStream> {
+        let mut session = HandshakeStream::new(self.dialer.connect(self.address).await?);
         session.log_in(self.credentials).await?;
         Ok(session)
     }
 
     async fn greet(
         &self,
-        mut session: Session,
-        shunned: Steps,
-    ) -> Result<(Session, Greeting), Failure> {
+        mut session: HandshakeStream,
+        unsupported: Steps,
+    ) -> Result<(HandshakeStream, ServerHello), HandshakeError> {
         // A sentinel needs least, so the first dial sends nothing that an ACL had no cause to allow.
-        let mode = self.dialer.mode.lock().unwrap_or(Mode::Sentinel);
+        let mode = self.dialer.mode.lock().unwrap_or(ServerMode::Sentinel);
         let cluster = self.dialer.cluster.load_full();
         let expected = Expected {
             address: self.address,
@@ -214,50 +215,53 @@ impl Dial<'_> {
             cluster: cluster.as_deref(),
             identity: self.peer.identity,
         };
-        let greeting = handshake::greet(&mut session, &self.dialer.config, &expected, shunned);
-        greeting.await.map(|greeting| (session, greeting))
+        let hello = handshake::greet(&mut session, &self.dialer.config, &expected, unsupported);
+        hello.await.map(|hello| (session, hello))
     }
 
     /// Sends the steps one at a time, on a new socket after each that goes unanswered.
-    async fn feel_out(&self) -> Result<(Session, Greeting)> {
+    async fn probe_supported_commands(&self) -> Result<(HandshakeStream, ServerHello)> {
         let config = &self.dialer.config;
-        let mut shunned = Steps::empty();
-        let mut session = self.open_proven(&mut shunned).await?;
-        for step in Steps::wanted(config, Mode::Unknown, Steps::empty()) {
+        let mut unsupported = Steps::empty();
+        let mut session = self.open_proven(&mut unsupported).await?;
+        for step in Steps::wanted(config, ServerMode::Unknown, Steps::empty()) {
             let patience = (config.connect_timeout / 8).max(session.round_trip.saturating_mul(4));
             match timeout(patience, session.exchange(&step.commands(config))).await {
                 Ok(Ok(_)) => {}
-                Ok(Err(Failure::Other(error))) => return Err(error),
-                Ok(Err(Failure::Cut(_))) | Err(_) => {
-                    shunned |= step;
-                    session = self.open_proven(&mut shunned).await?;
+                Ok(Err(HandshakeError::Other(error))) => return Err(error),
+                Ok(Err(HandshakeError::Cut(_))) | Err(_) => {
+                    unsupported |= step;
+                    session = self.open_proven(&mut unsupported).await?;
                 }
             }
         }
-        if shunned.contains(Steps::SELECT) {
+        if unsupported.contains(Steps::SELECT) {
             let message = "the server does not answer SELECT; a proxy may have only database 0";
             return Err(Error::new(ErrorKind::Config, message).with_command("SELECT"));
         }
-        // A proxy shuns several commands. One alone is likelier to be bad luck, so it is tried again.
-        if shunned.iter().count() == 1 {
+        // A proxy drops several commands. One alone is likelier to be bad luck, so it is tried again.
+        if unsupported.iter().count() == 1 {
             let patience = config.connect_timeout / 8;
             if let Ok(Ok(whole)) = timeout(patience, self.greet(session, Steps::empty())).await {
                 return Ok(whole);
             }
-            session = self.open_proven(&mut shunned).await?;
+            session = self.open_proven(&mut unsupported).await?;
         }
-        let greeted = self.greet(session, shunned).await?;
-        self.dialer.remember(self.address, |peer| peer.shunned = Some((shunned, Instant::now())));
+        let greeted = self.greet(session, unsupported).await?;
+        self.dialer
+            .remember(self.address, |peer| peer.unsupported = Some((unsupported, Instant::now())));
         Ok(greeted)
     }
 
     /// A socket on which the peer has just answered something.
-    async fn open_proven(&self, shunned: &mut Steps) -> Result<Session> {
-        if !shunned.contains(Steps::PING) {
+    async fn open_proven(&self, unsupported: &mut Steps) -> Result<HandshakeStream> {
+        if !unsupported.contains(Steps::PING) {
             let mut session = self.open().await?;
             match session.exchange(&[Args::of(["PING"])]).await {
                 Ok(_) => return Ok(session),
-                Err(Failure::Cut(_)) if shunned.is_empty() => *shunned |= Steps::PING,
+                Err(HandshakeError::Cut(_)) if unsupported.is_empty() => {
+                    *unsupported |= Steps::PING
+                }
                 Err(failure) => return Err(failure.into()),
             }
         }

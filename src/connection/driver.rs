@@ -13,7 +13,10 @@ use std::{
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
-use super::{Greeting, Kind, Shared, inbox::Inbox, transport::Transport, watchdog::Watchdog};
+use super::{
+    ConnectionKind, ServerHello, Shared, read_buffer::ReadBuffer, transport::Transport,
+    watchdog::Watchdog,
+};
 use crate::{
     Error, ErrorKind, Result,
     resp::{self, Output},
@@ -32,7 +35,7 @@ const FEW: usize = 64;
 pub(super) struct Driver<'a> {
     shared: &'a Shared,
     socket: Transport,
-    inbox: Inbox,
+    read_buffer: ReadBuffer,
     output: Output,
     /// Bytes that the socket has taken.
     pub(super) written: u64,
@@ -48,16 +51,16 @@ pub(super) struct Driver<'a> {
 }
 
 impl<'a> Driver<'a> {
-    pub(super) fn new(shared: &'a Shared, socket: Transport, greeting: &Greeting) -> Self {
-        let config = shared.origin.dialer.config();
+    pub(super) fn new(shared: &'a Shared, socket: Transport, hello: &ServerHello) -> Self {
+        let config = shared.connector.dialer.config();
         Self {
             shared,
             socket,
-            inbox: Inbox::new(config.limits),
+            read_buffer: ReadBuffer::new(config.limits),
             output: Output::default(),
             written: 0,
             must_flush: false,
-            watchdog: Watchdog::new(config, greeting),
+            watchdog: Watchdog::new(config, hello),
             replies: Vec::new(),
             messages: Vec::new(),
             answered: Vec::new(),
@@ -162,7 +165,8 @@ impl<'a> Driver<'a> {
 
     /// Reads what has arrived and hands it out. Returns the number of reads that gave bytes.
     fn read(&mut self, cx: &mut Context<'_>) -> Result<usize> {
-        let (listener, subscribed) = (&self.shared.listener, self.shared.kind == Kind::Subscriber);
+        let (listener, subscribed) =
+            (&self.shared.listener, self.shared.kind == ConnectionKind::Subscriber);
         if subscribed && listener.poll_ready(cx).is_pending() {
             return Ok(0);
         }
@@ -187,14 +191,14 @@ impl<'a> Driver<'a> {
 
     fn collect(&mut self, cx: &mut Context<'_>) -> Result<usize> {
         for reads in 0..READS {
-            if self.inbox.poll_fill(cx, &mut self.socket).map_err(lost)?.is_pending() {
+            if self.read_buffer.poll_fill(cx, &mut self.socket).map_err(lost)?.is_pending() {
                 return Ok(reads);
             }
-            while let Some(frame) = self.inbox.next_frame()? {
+            while let Some(frame) = self.read_buffer.next_frame()? {
                 if self.shared.is_message(&frame) {
                     self.messages.push(frame);
                 } else {
-                    if self.inbox.saw_embedded_push() {
+                    if self.read_buffer.saw_embedded_push() {
                         self.messages.extend(resp::embedded_pushes(&frame));
                     }
                     self.replies.push(frame);

@@ -8,7 +8,7 @@ use bitflags::bitflags;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::session::{Failure, Session, error_in, passes, refusal};
+use super::session::{HandshakeError, HandshakeStream, error_in, passes, refusal};
 use crate::{
     Address, Error, ErrorKind, Result,
     config::{Config, Protocol},
@@ -18,9 +18,9 @@ use crate::{
 
 /// What a server said of itself while the connection was set up.
 #[derive(Clone, Debug)]
-pub(crate) struct Greeting {
+pub(crate) struct ServerHello {
     pub(crate) protocol: Protocol,
-    pub(crate) mode: Mode,
+    pub(crate) mode: ServerMode,
     pub(crate) is_replica: Option<bool>,
     pub(crate) identity: Identity,
     /// Differs for every socket.
@@ -44,7 +44,7 @@ pub(crate) struct Greeting {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Mode {
+pub(crate) enum ServerMode {
     Standalone,
     Cluster,
     Sentinel,
@@ -67,14 +67,14 @@ bitflags! {
 
 impl Steps {
     /// What a server in `mode` needs. PING stands in for HELLO, so that something is answered.
-    pub(super) fn wanted(config: &Config, mode: Mode, shunned: Self) -> Self {
+    pub(super) fn wanted(config: &Config, mode: ServerMode, unsupported: Self) -> Self {
         let replicas = config.reads_replicas();
         let mut steps = Self::HELLO | Self::CLIENT;
-        steps.set(Self::PING, shunned.contains(Self::HELLO));
-        steps.set(Self::SELECT, config.database != 0 && mode != Mode::Sentinel);
-        steps.set(Self::INFO, mode != Mode::Sentinel);
-        steps.set(Self::READONLY, mode == Mode::Cluster && replicas);
-        steps - shunned
+        steps.set(Self::PING, unsupported.contains(Self::HELLO));
+        steps.set(Self::SELECT, config.database != 0 && mode != ServerMode::Sentinel);
+        steps.set(Self::INFO, mode != ServerMode::Sentinel);
+        steps.set(Self::READONLY, mode == ServerMode::Cluster && replicas);
+        steps - unsupported
     }
 
     pub(super) fn name(self) -> &'static str {
@@ -109,7 +109,7 @@ impl Steps {
 /// What earlier connections lead a dial to expect.
 pub(super) struct Expected<'a> {
     pub(super) address: &'a Address,
-    pub(super) mode: Mode,
+    pub(super) mode: ServerMode,
     /// The client's cluster, if it has one whose nodes can be recognised.
     pub(super) cluster: Option<&'a ClusterIds>,
     /// What the last server at the address showed.
@@ -118,14 +118,14 @@ pub(super) struct Expected<'a> {
 
 /// Sets the connection up in one round trip if the server is as `expected`, else in two.
 pub(super) async fn greet(
-    session: &mut Session,
+    session: &mut HandshakeStream,
     config: &Config,
     expected: &Expected<'_>,
-    shunned: Steps,
-) -> Result<Greeting, Failure> {
-    let mut greeting = Greeting {
+    unsupported: Steps,
+) -> Result<ServerHello, HandshakeError> {
+    let mut hello = ServerHello {
         protocol: Protocol::Resp2,
-        mode: Mode::Unknown,
+        mode: ServerMode::Unknown,
         is_replica: None,
         identity: Identity::UNKNOWN,
         socket: Id(fastrand::u64(1..)),
@@ -133,31 +133,30 @@ pub(super) async fn greet(
         dragonfly: false,
         zone: None,
         round_trip: Duration::ZERO,
-        answers_ping: !shunned.contains(Steps::PING),
-        fragile: !shunned.is_empty(),
+        answers_ping: !unsupported.contains(Steps::PING),
+        fragile: !unsupported.is_empty(),
         renew_at: None,
         readonly: None,
-        refused: shunned,
+        refused: unsupported,
     };
     // A process shows once that it is of our cluster.
     let member = expected.cluster.filter(|ours| ours.identity.is_met_by(expected.identity));
     let member = member.and(expected.identity.process());
     let proof = if expected.cluster.is_some() { Steps::CLUSTER } else { Steps::empty() };
-    let mut first = Steps::wanted(config, expected.mode, shunned);
+    let mut first = Steps::wanted(config, expected.mode, unsupported);
     first |= if member.is_none() { proof } else { Steps::empty() };
-    greeting.run(session, config, expected, first).await?;
-    let mut rest = Steps::wanted(config, greeting.mode, shunned) | proof;
-    if member.is_some() && member == greeting.identity.process() {
-        greeting.identity = expected.identity;
+    hello.run(session, config, expected, first).await?;
+    let mut rest = Steps::wanted(config, hello.mode, unsupported) | proof;
+    if member.is_some() && member == hello.identity.process() {
+        hello.identity = expected.identity;
         rest -= proof;
     }
-    greeting.run(session, config, expected, rest - first).await?;
-    greeting.round_trip =
-        Some(session.round_trip).filter(|t| *t < Duration::MAX).unwrap_or_default();
-    Ok(greeting)
+    hello.run(session, config, expected, rest - first).await?;
+    hello.round_trip = Some(session.round_trip).filter(|t| *t < Duration::MAX).unwrap_or_default();
+    Ok(hello)
 }
 
-impl Greeting {
+impl ServerHello {
     /// The same for two sockets to one address only if they lead to the same run of the server.
     pub(crate) fn run_id(&self) -> Id {
         // A Dragonfly replica shows nothing but its primary's id.
@@ -176,11 +175,11 @@ impl Greeting {
 
     async fn run(
         &mut self,
-        session: &mut Session,
+        session: &mut HandshakeStream,
         config: &Config,
         expected: &Expected<'_>,
         steps: Steps,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), HandshakeError> {
         if steps.is_empty() {
             return Ok(());
         }
@@ -217,7 +216,7 @@ impl Greeting {
             return Err(Error::from_server(message.as_bytes()));
         }
         match step {
-            Steps::SELECT if self.mode == Mode::Sentinel => {}
+            Steps::SELECT if self.mode == ServerMode::Sentinel => {}
             Steps::SELECT => {
                 // Named in the text too, since a call that this fails puts its own command on it.
                 let kind =
@@ -277,12 +276,12 @@ impl Greeting {
     /// Takes in a field of HELLO or of INFO.
     fn note(&mut self, field: &[u8], value: &[u8]) {
         match field {
-            b"mode" | b"redis_mode" | b"server_mode" if self.mode == Mode::Unknown => {
+            b"mode" | b"redis_mode" | b"server_mode" if self.mode == ServerMode::Unknown => {
                 self.mode = match value {
-                    b"standalone" => Mode::Standalone,
-                    b"cluster" => Mode::Cluster,
-                    b"sentinel" => Mode::Sentinel,
-                    _ => Mode::Unknown,
+                    b"standalone" => ServerMode::Standalone,
+                    b"cluster" => ServerMode::Cluster,
+                    b"sentinel" => ServerMode::Sentinel,
+                    _ => ServerMode::Unknown,
                 }
             }
             b"role" => self.is_replica = Some(matches!(value, b"slave" | b"replica")),
@@ -296,14 +295,15 @@ impl Greeting {
 
     /// What the client must do without, in words for a log. `None` if it is nothing that matters.
     pub(super) fn losses(&self, config: &Config) -> Option<String> {
-        let discovers = !config.direct && !matches!(self.mode, Mode::Cluster | Mode::Sentinel);
+        let discovers =
+            !config.direct && !matches!(self.mode, ServerMode::Cluster | ServerMode::Sentinel);
         let losses = [
             (Steps::HELLO, config.protocol == Protocol::Resp3, "RESP2 is used in place of RESP3"),
             (Steps::CLIENT, config.client_name.is_some(), "connections carry no name"),
             (Steps::INFO, discovers, "no replica is read from, and only the seeds are watched"),
             (
                 Steps::INFO,
-                self.mode == Mode::Cluster && config.reads_replicas(),
+                self.mode == ServerMode::Cluster && config.reads_replicas(),
                 "replicas cannot be checked for reads",
             ),
             (Steps::READONLY, true, "replicas cannot serve reads"),

@@ -8,12 +8,12 @@ mod abandoned;
 mod dialer;
 mod driver;
 mod handshake;
-mod inbox;
 mod queue;
+mod read_buffer;
 mod renewal;
+mod reply_future;
 mod session;
 mod supervisor;
-mod ticket;
 #[cfg(feature = "tls")]
 mod tls;
 mod transport;
@@ -34,13 +34,13 @@ use tokio::{
     sync::{Notify, futures::Notified},
 };
 
-use self::queue::{Order, Queue, State};
+use self::queue::{CloseRequest, ConnectionState, Queue};
 pub(crate) use self::{
     abandoned::Abandoned,
     dialer::Dialer,
-    handshake::{Greeting, Mode},
-    queue::{Answer, Batch, Break, Refused, Terms, stranger},
-    ticket::Ticket,
+    handshake::{ServerHello, ServerMode},
+    queue::{BatchError, BatchReply, BatchWriter, SendOptions, SubmitError, stranger},
+    reply_future::ReplyFuture,
 };
 use crate::{Address, Error, NodeStats, resp, topology::Identity};
 
@@ -48,7 +48,7 @@ use crate::{Address, Error, NodeStats, resp, topology::Identity};
 /// must not block.
 pub(crate) trait Listener: Send + Sync + 'static {
     /// A socket is ready for commands.
-    fn opened(&self, _greeting: &Greeting) {}
+    fn opened(&self, _greeting: &ServerHello) {}
 
     /// The socket that was ready is gone. `cause` is `None` when that was asked for.
     fn closed(&self, _cause: Option<&Error>) {}
@@ -62,11 +62,11 @@ pub(crate) trait Listener: Send + Sync + 'static {
     /// Pushes, in order. They are delivered before the replies read with them.
     fn receive(&self, _frames: &[Bytes]) {}
 
-    /// Takes the place of `receive` on a [`Kind::Subscriber`]. It gets every frame, in order, and
+    /// Takes the place of `receive` on a [`ConnectionKind::Subscriber`]. It gets every frame, in order, and
     /// puts one in `replies` for each command that has been answered.
     fn sift(&self, _frames: &[Bytes], _replies: &mut Vec<Bytes>) {}
 
-    /// Whether a [`Kind::Subscriber`] may read on. A pause must be shorter than a stall.
+    /// Whether a [`ConnectionKind::Subscriber`] may read on. A pause must be shorter than a stall.
     fn poll_ready(&self, _cx: &mut Context<'_>) -> Poll<()> {
         Poll::Ready(())
     }
@@ -74,7 +74,7 @@ pub(crate) trait Listener: Send + Sync + 'static {
 
 /// How a connection is used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum ConnectionKind {
     /// Shared by many callers: watched, pinged when idle and redialled for ever.
     Shared,
     /// Like `Shared`, but its listener says which frames are replies. It is full while any batch
@@ -86,7 +86,7 @@ pub(crate) enum Kind {
 
 /// What every connection of a client is made from.
 #[derive(Clone)]
-pub(crate) struct Origin {
+pub(crate) struct Connector {
     pub(crate) dialer: Arc<Dialer>,
     pub(crate) abandoned: Arc<Abandoned>,
     /// Tasks run where the client was made, whichever runtime first uses a connection.
@@ -99,8 +99,8 @@ pub(crate) struct Connection(Arc<Shared>);
 
 struct Shared {
     address: Address,
-    kind: Kind,
-    origin: Origin,
+    kind: ConnectionKind,
+    connector: Connector,
     listener: Arc<dyn Listener>,
     queue: Mutex<Queue>,
     /// Copies of the queue's figures, so that routing takes no lock.
@@ -116,19 +116,22 @@ struct Shared {
 
 impl Connection {
     pub(crate) fn new(
-        origin: &Origin,
+        connector: &Connector,
         address: &Address,
-        kind: Kind,
+        kind: ConnectionKind,
         listener: Arc<dyn Listener>,
     ) -> Self {
-        let cap =
-            if kind == Kind::Subscriber { 1 } else { origin.dialer.config().max_queued_bytes };
+        let cap = if kind == ConnectionKind::Subscriber {
+            1
+        } else {
+            connector.dialer.config().max_queued_bytes
+        };
         Self(Arc::new(Shared {
             address: address.clone(),
             kind,
-            origin: origin.clone(),
+            connector: connector.clone(),
             listener,
-            queue: Mutex::new(Queue::new(cap, origin.abandoned.clone())),
+            queue: Mutex::new(Queue::new(cap, connector.abandoned.clone())),
             load: AtomicUsize::new(0),
             responsive: AtomicBool::new(true),
             overdue: AtomicBool::new(false),
@@ -138,44 +141,44 @@ impl Connection {
     }
 
     /// Queues the commands that `fill` adds, to be written together. `waker`, if given, is woken
-    /// by the answer without the ticket having been polled.
+    /// by the answer without the future having been polled.
     #[inline]
     pub(crate) fn submit(
         &self,
-        terms: Terms,
+        options: SendOptions,
         waker: Option<&Waker>,
-        fill: impl FnOnce(&mut Batch<'_>),
-    ) -> Result<Ticket, Refused> {
+        fill: impl FnOnce(&mut BatchWriter<'_>),
+    ) -> Result<ReplyFuture, SubmitError> {
         let mut queue = self.0.queue.lock();
-        if let Err(refused) = queue.admits(terms.identity) {
+        if let Err(refused) = queue.admits(options.identity) {
             drop(queue);
-            self.react_to(&refused, terms.identity);
+            self.react_to(&refused, options.identity);
             return Err(refused);
         }
-        let slot = queue.append(terms, waker, fill);
+        let slot = queue.append(options, waker, fill);
         self.0.load.store(queue.load(), Relaxed);
         let driver = queue.driver.take();
         drop(queue);
         if let Some(driver) = driver {
             driver.wake();
         }
-        Ok(Ticket::new(self.0.clone(), slot))
+        Ok(ReplyFuture::new(self.0.clone(), slot))
     }
 
     /// What `submit` would say now, for a caller whose batch is costly to prepare.
-    pub(crate) fn admits(&self, identity: Identity) -> Result<(), Refused> {
+    pub(crate) fn admits(&self, identity: Identity) -> Result<(), SubmitError> {
         let admitted = self.0.queue.lock().admits(identity);
         admitted.inspect_err(|refused| self.react_to(refused, identity))
     }
 
     /// A socket to a stranger is closed, and the connection counts as down until the next dial.
     #[cold]
-    fn react_to(&self, refused: &Refused, identity: Identity) {
-        if !matches!(refused, Refused::Stranger) {
+    fn react_to(&self, refused: &SubmitError, identity: Identity) {
+        if !matches!(refused, SubmitError::Stranger) {
             return self.want();
         }
-        self.0.order(Order::Recycle, |queue| {
-            let still_is = matches!(queue.admits(identity), Err(Refused::Stranger));
+        self.0.order(CloseRequest::Recycle, |queue| {
+            let still_is = matches!(queue.admits(identity), Err(SubmitError::Stranger));
             queue.rejected |= still_is;
             still_is
         });
@@ -190,7 +193,7 @@ impl Connection {
     /// Completes once the writes that are overdue now have been answered, or their socket given up.
     pub(crate) async fn overdue_writes_end(&self) {
         let socket_of = |queue: &Queue| match &queue.state {
-            State::Open(greeting) => Some(greeting.socket),
+            ConnectionState::Open(hello) => Some(hello.socket),
             _ => None,
         };
         let mut awaited = None;
@@ -217,29 +220,32 @@ impl Connection {
     pub(crate) fn want(&self) {
         let mut queue = self.0.queue.lock();
         match queue.state {
-            State::Unused => {
-                queue.state = State::Dialling;
+            ConnectionState::Unused => {
+                queue.state = ConnectionState::Dialling;
                 drop(queue);
-                self.0.origin.runtime.spawn(supervisor::run(supervisor::Life(self.0.clone())));
+                self.0
+                    .connector
+                    .runtime
+                    .spawn(supervisor::run(supervisor::EndOnDrop(self.0.clone())));
             }
-            State::Down(_) => self.0.wanted.notify_one(),
+            ConnectionState::Down(_) => self.0.wanted.notify_one(),
             _ => {}
         }
     }
 
-    /// The open socket's greeting, or the failure of the next dial.
-    pub(crate) async fn greeting(&self) -> Result<Greeting, Error> {
+    /// The open socket's hello, or the failure of the next dial.
+    pub(crate) async fn hello(&self) -> Result<ServerHello, Error> {
         let known_failures = self.0.queue.lock().failed_dials;
         loop {
             let changed = self.changed();
             {
                 let queue = self.0.queue.lock();
                 match &queue.state {
-                    State::Open(greeting) => return Ok(greeting.clone()),
-                    State::Down(cause) if queue.failed_dials > known_failures => {
+                    ConnectionState::Open(hello) => return Ok(hello.clone()),
+                    ConnectionState::Down(cause) if queue.failed_dials > known_failures => {
                         return Err(cause.clone());
                     }
-                    State::Ended(cause) => return Err(cause.clone()),
+                    ConnectionState::Ended(cause) => return Err(cause.clone()),
                     _ => {}
                 }
             }
@@ -271,31 +277,32 @@ impl Connection {
         &self.0.address
     }
 
-    /// The greeting, if a socket is open now.
-    pub(crate) fn open_greeting(&self) -> Option<Greeting> {
+    /// The hello, if a socket is open now.
+    pub(crate) fn open_hello(&self) -> Option<ServerHello> {
         match &self.0.queue.lock().state {
-            State::Open(greeting) => Some(greeting.clone()),
+            ConnectionState::Open(hello) => Some(hello.clone()),
             _ => None,
         }
     }
 
     pub(crate) fn is_open(&self) -> bool {
-        matches!(self.0.queue.lock().state, State::Open(_))
+        matches!(self.0.queue.lock().state, ConnectionState::Open(_))
     }
 
     /// Lets the calls in flight finish, then dials again.
     pub(crate) fn recycle(&self) {
-        self.0.order(Order::Recycle, |queue| matches!(queue.state, State::Open(_)));
+        self.0
+            .order(CloseRequest::Recycle, |queue| matches!(queue.state, ConnectionState::Open(_)));
     }
 
     /// Gives up on the calls in flight if the server is not answering them.
     pub(crate) fn sever_if_stalled(&self) {
-        self.0.order(Order::Sever, |queue| queue.stalled);
+        self.0.order(CloseRequest::Sever, |queue| queue.stalled);
     }
 
     /// Closes the socket now, whatever is in flight.
     pub(crate) fn sever(&self) {
-        self.0.order(Order::Sever, |queue| matches!(queue.state, State::Open(_)));
+        self.0.order(CloseRequest::Sever, |queue| matches!(queue.state, ConnectionState::Open(_)));
     }
 
     /// Marks an exclusive connection as unused, after which it closes by itself in time, or as
@@ -303,21 +310,21 @@ impl Connection {
     pub(crate) fn park(&self, parked: bool) -> bool {
         let mut queue = self.0.queue.lock();
         queue.parked = parked;
-        matches!(&queue.state, State::Open(greeting) if !greeting.login_is_ageing())
+        matches!(&queue.state, ConnectionState::Open(hello) if !hello.login_is_ageing())
             && queue.load() == 0
             && queue.order.is_none()
     }
 
     /// Takes no more commands, and closes for good once the calls in flight have finished.
     pub(crate) fn retire(&self) {
-        self.0.order(Order::Retire, |_| true);
+        self.0.order(CloseRequest::Retire, |_| true);
     }
 
     /// Completes once a retired connection has no socket and no task.
     pub(crate) async fn ended(&self) {
         loop {
             let changed = self.changed();
-            if matches!(self.0.queue.lock().state, State::Ended(_)) {
+            if matches!(self.0.queue.lock().state, ConnectionState::Ended(_)) {
                 return;
             }
             changed.await;
@@ -332,15 +339,15 @@ impl Drop for Connection {
 }
 
 impl Shared {
-    fn order(&self, order: Order, applies: impl FnOnce(&mut Queue) -> bool) {
+    fn order(&self, order: CloseRequest, applies: impl FnOnce(&mut Queue) -> bool) {
         let mut queue = self.queue.lock();
         if !applies(&mut queue) {
             return;
         }
-        if matches!(queue.state, State::Unused) {
-            queue.state = State::Ended(queue::closed());
+        if matches!(queue.state, ConnectionState::Unused) {
+            queue.state = ConnectionState::Ended(queue::closed());
         }
-        queue.severed |= order == Order::Sever;
+        queue.severed |= order == CloseRequest::Sever;
         queue.order = queue.order.max(Some(order));
         queue.give_up_if_closing();
         let driver = queue.driver.take();
@@ -354,7 +361,7 @@ impl Shared {
         let mut callers = Vec::new();
         let mut queue = self.queue.lock();
         change(&mut queue, &mut callers);
-        let down = matches!(queue.state, State::Down(_) | State::Ended(_));
+        let down = matches!(queue.state, ConnectionState::Down(_) | ConnectionState::Ended(_));
         self.responsive.store(!down && !queue.stalled, Relaxed);
         self.load.store(queue.load(), Relaxed);
         self.overdue.store(queue.overdue_end > 0, Relaxed);
@@ -365,6 +372,6 @@ impl Shared {
 
     #[inline]
     fn is_message(&self, frame: &[u8]) -> bool {
-        resp::is_push(frame) || self.kind == Kind::Subscriber
+        resp::is_push(frame) || self.kind == ConnectionKind::Subscriber
     }
 }

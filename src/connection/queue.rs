@@ -10,25 +10,25 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 use super::{
-    Greeting,
+    ServerHello,
     abandoned::{Abandoned, RemoteSocket},
 };
 use crate::{
     Error, ErrorKind,
     resp::{Args, Output},
-    routing::Patience,
+    routing::OnStall,
     topology::Identity,
 };
 
 /// What a batch is charged beyond its bytes, so that the cap also bounds the bookkeeping.
-const OVERHEAD: usize = size_of::<Pending>() + size_of::<Slot>();
+const OVERHEAD: usize = size_of::<PendingBatch>() + size_of::<Waiter>();
 
 /// Bookkeeping for more batches than this is freed when the connection falls idle.
 const KEPT: usize = 1024;
 
 /// The conditions under which a batch is sent.
 #[derive(Clone, Copy)]
-pub(crate) struct Terms {
+pub(crate) struct SendOptions {
     pub(crate) deadline: Instant,
     /// The server that the caller means.
     pub(crate) identity: Identity,
@@ -36,18 +36,24 @@ pub(crate) struct Terms {
     pub(crate) primary_only: Option<bool>,
     /// Nothing may be sent ahead of it, since it is a login, a MULTI is open, or each reply counts.
     pub(crate) alone: bool,
-    pub(crate) patience: Patience,
+    pub(crate) patience: OnStall,
 }
 
-impl Terms {
+impl SendOptions {
     /// For a batch of keyway's own, which waits for as long as the socket lasts.
     pub(crate) fn internal(deadline: Instant, identity: Identity) -> Self {
-        Self { deadline, identity, primary_only: None, alone: false, patience: Patience::Socket }
+        Self {
+            deadline,
+            identity,
+            primary_only: None,
+            alone: false,
+            patience: OnStall::AwaitWatchdog,
+        }
     }
 }
 
 /// Why a batch was not queued.
-pub(crate) enum Refused {
+pub(crate) enum SubmitError {
     /// The first dial is under way, or the socket is being replaced.
     Dialling,
     Full,
@@ -62,20 +68,20 @@ pub(crate) enum Refused {
 
 /// The replies to a batch, in order. They are all there unless it broke off.
 #[derive(Default)]
-pub(crate) struct Answer {
+pub(crate) struct BatchReply {
     pub(crate) frames: SmallVec<[Bytes; 1]>,
-    pub(crate) broke: Option<Break>,
+    pub(crate) error: Option<BatchError>,
 }
 
-impl Answer {
-    pub(crate) fn broken(why: Break) -> Self {
-        Self { broke: Some(why), ..Self::default() }
+impl BatchReply {
+    pub(crate) fn broken(why: BatchError) -> Self {
+        Self { error: Some(why), ..Self::default() }
     }
 }
 
 /// Why the rest of a batch has no replies.
 #[derive(Clone)]
-pub(crate) enum Break {
+pub(crate) enum BatchError {
     /// None of it reached the socket, and none will.
     Unsent(Error),
     /// The socket went while it was in flight.
@@ -87,25 +93,25 @@ pub(crate) enum Break {
     Stalled,
 }
 
-pub(super) enum State {
+pub(super) enum ConnectionState {
     Unused,
     Dialling,
-    Open(Greeting),
+    Open(ServerHello),
     Down(Error),
     Ended(Error),
 }
 
 /// The owner's wishes, the strongest last.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Order {
+pub(super) enum CloseRequest {
     Recycle,
     Sever,
     Retire,
 }
 
 pub(super) struct Queue {
-    pub(super) state: State,
-    pub(super) order: Option<Order>,
+    pub(super) state: ConnectionState,
+    pub(super) order: Option<CloseRequest>,
     /// The socket is to close at once, even if a later order outranks the one that said so.
     pub(super) severed: bool,
     /// The socket is to close because it leads to a stranger.
@@ -134,14 +140,14 @@ pub(super) struct Queue {
     abandoned_seen: u64,
     /// Where each unanswered CLIENT KILL starts, and what it kills.
     kills: VecDeque<(u64, RemoteSocket)>,
-    pending: VecDeque<Pending>,
-    slots: Slab<Slot>,
+    pending: VecDeque<PendingBatch>,
+    slots: Slab<Waiter>,
     /// The charge for everything in `pending`, and its cap.
     pub(super) charged: usize,
     cap: usize,
 }
 
-pub(super) struct Pending {
+pub(super) struct PendingBatch {
     /// `None` once the caller has had its answer or has left.
     slot: Option<usize>,
     replies: usize,
@@ -149,34 +155,34 @@ pub(super) struct Pending {
     start: u64,
     size: usize,
     pub(super) deadline: Instant,
-    pub(super) patience: Patience,
+    pub(super) patience: OnStall,
 }
 
-struct Slot {
-    stage: Stage,
+struct Waiter {
+    stage: WaiterState,
     waker: Option<Waker>,
-    answer: Answer,
+    answer: BatchReply,
 }
 
 #[derive(PartialEq)]
-enum Stage {
+enum WaiterState {
     Waiting,
     Answered,
     Abandoned,
 }
 
 /// Commands that are written together and answered together.
-pub(crate) struct Batch<'a> {
+pub(crate) struct BatchWriter<'a> {
     output: &'a mut Output,
     commands: usize,
     writes: bool,
-    state: &'a State,
+    state: &'a ConnectionState,
 }
 
-impl Batch<'_> {
-    /// The greeting of the socket that it goes out on.
-    pub(crate) fn greeting(&self) -> Option<&Greeting> {
-        if let State::Open(greeting) = self.state { Some(greeting) } else { None }
+impl BatchWriter<'_> {
+    /// The hello of the socket that it goes out on.
+    pub(crate) fn hello(&self) -> Option<&ServerHello> {
+        if let ConnectionState::Open(hello) = self.state { Some(hello) } else { None }
     }
 
     /// Says that it has an effect, and so must not run after the socket has been given up.
@@ -206,7 +212,7 @@ pub(crate) fn stranger() -> Error {
 impl Queue {
     pub(super) fn new(cap: usize, abandoned: Arc<Abandoned>) -> Self {
         Self {
-            state: State::Unused,
+            state: ConnectionState::Unused,
             order: None,
             severed: false,
             rejected: false,
@@ -234,18 +240,20 @@ impl Queue {
 
     /// Nothing is queued behind a stall: what was never sent can still go to another node.
     #[inline]
-    pub(super) fn admits(&self, identity: Identity) -> Result<(), Refused> {
+    pub(super) fn admits(&self, identity: Identity) -> Result<(), SubmitError> {
         match &self.state {
-            State::Open(_) if self.stalled => Err(Refused::Stalled),
-            State::Open(greeting) if !identity.is_met_by(greeting.identity) => {
-                Err(Refused::Stranger)
+            ConnectionState::Open(_) if self.stalled => Err(SubmitError::Stalled),
+            ConnectionState::Open(hello) if !identity.is_met_by(hello.identity) => {
+                Err(SubmitError::Stranger)
             }
-            State::Open(_) if self.order.is_some() || self.held => Err(Refused::Dialling),
-            State::Open(_) if self.is_full() => Err(Refused::Full),
-            State::Open(_) => Ok(()),
-            State::Unused | State::Dialling => Err(Refused::Dialling),
-            State::Down(cause) => Err(Refused::Down(cause.clone())),
-            State::Ended(cause) => Err(Refused::Ended(cause.clone())),
+            ConnectionState::Open(_) if self.order.is_some() || self.held => {
+                Err(SubmitError::Dialling)
+            }
+            ConnectionState::Open(_) if self.is_full() => Err(SubmitError::Full),
+            ConnectionState::Open(_) => Ok(()),
+            ConnectionState::Unused | ConnectionState::Dialling => Err(SubmitError::Dialling),
+            ConnectionState::Down(cause) => Err(SubmitError::Down(cause.clone())),
+            ConnectionState::Ended(cause) => Err(SubmitError::Ended(cause.clone())),
         }
     }
 
@@ -263,40 +271,40 @@ impl Queue {
     #[inline]
     pub(super) fn append(
         &mut self,
-        terms: Terms,
+        options: SendOptions,
         waker: Option<&Waker>,
-        fill: impl FnOnce(&mut Batch<'_>),
+        fill: impl FnOnce(&mut BatchWriter<'_>),
     ) -> usize {
-        if self.abandoned.newest() != self.abandoned_seen && !terms.alone {
-            self.kill_abandoned(terms);
+        if self.abandoned.newest() != self.abandoned_seen && !options.alone {
+            self.kill_abandoned(options);
         }
         // In READONLY mode a primary that has become a replica, perhaps an empty one, would go on
         // answering reads instead of redirecting them.
-        if let State::Open(Greeting { readonly: Some(readonly), .. }) = &mut self.state
-            && terms.primary_only == Some(*readonly)
+        if let ConnectionState::Open(ServerHello { readonly: Some(readonly), .. }) = &mut self.state
+            && options.primary_only == Some(*readonly)
         {
             *readonly = !*readonly;
             let switch = Args::of([if *readonly { "READONLY" } else { "READWRITE" }]);
-            self.append_for(None, terms, |batch| batch.push(&switch));
+            self.append_for(None, options, |batch| batch.push(&switch));
         }
-        let slot = self.slots.insert(Slot {
-            stage: Stage::Waiting,
+        let slot = self.slots.insert(Waiter {
+            stage: WaiterState::Waiting,
             waker: waker.cloned(),
-            answer: Answer::default(),
+            answer: BatchReply::default(),
         });
-        self.append_for(Some(slot), terms, fill);
-        if self.earliest.is_none_or(|earliest| terms.deadline < earliest) {
-            self.earliest = Some(terms.deadline);
+        self.append_for(Some(slot), options, fill);
+        if self.earliest.is_none_or(|earliest| options.deadline < earliest) {
+            self.earliest = Some(options.deadline);
         }
         slot
     }
 
     #[cold]
-    fn kill_abandoned(&mut self, terms: Terms) {
-        let State::Open(greeting) = &self.state else { return };
-        for socket in self.abandoned.since(&mut self.abandoned_seen, greeting.run_id()) {
+    fn kill_abandoned(&mut self, options: SendOptions) {
+        let ConnectionState::Open(hello) = &self.state else { return };
+        for socket in self.abandoned.since(&mut self.abandoned_seen, hello.run_id()) {
             self.kills.push_back((self.appended, socket));
-            self.append_for(None, terms, |batch| batch.push(&socket.kill_command()));
+            self.append_for(None, options, |batch| batch.push(&socket.kill_command()));
         }
     }
 
@@ -304,17 +312,21 @@ impl Queue {
     pub(super) fn append_for(
         &mut self,
         slot: Option<usize>,
-        terms: Terms,
-        fill: impl FnOnce(&mut Batch<'_>),
+        options: SendOptions,
+        fill: impl FnOnce(&mut BatchWriter<'_>),
     ) {
         let before = self.output.remaining();
-        let mut batch =
-            Batch { output: &mut self.output, commands: 0, writes: false, state: &self.state };
+        let mut batch = BatchWriter {
+            output: &mut self.output,
+            commands: 0,
+            writes: false,
+            state: &self.state,
+        };
         fill(&mut batch);
-        let Batch { commands: replies, writes, .. } = batch;
+        let BatchWriter { commands: replies, writes, .. } = batch;
         let size = self.output.remaining() - before;
-        let Terms { deadline, patience, .. } = terms;
-        self.pending.push_back(Pending {
+        let SendOptions { deadline, patience, .. } = options;
+        self.pending.push_back(PendingBatch {
             slot,
             replies,
             start: self.appended,
@@ -356,19 +368,19 @@ impl Queue {
     /// Has the server told to close the socket, if a write on it could still run.
     fn give_up(&mut self) {
         if self.owes_before(self.writes_end)
-            && let State::Open(greeting) = &mut self.state
-            && let Some(client_id) = greeting.client_id.take()
-            && greeting.run_id() != greeting.socket
-            && !greeting.fragile
+            && let ConnectionState::Open(hello) = &mut self.state
+            && let Some(client_id) = hello.client_id.take()
+            && hello.run_id() != hello.socket
+            && !hello.fragile
         {
-            self.abandoned.add(RemoteSocket { process: greeting.run_id(), client_id });
+            self.abandoned.add(RemoteSocket { process: hello.run_id(), client_id });
         }
     }
 
     #[inline]
-    pub(super) fn claim(&mut self, key: usize, waker: &Waker) -> Option<Answer> {
+    pub(super) fn claim(&mut self, key: usize, waker: &Waker) -> Option<BatchReply> {
         let slot = &mut self.slots[key];
-        if slot.stage == Stage::Answered {
+        if slot.stage == WaiterState::Answered {
             return Some(self.slots.remove(key).answer);
         }
         if !slot.waker.as_ref().is_some_and(|known| known.will_wake(waker)) {
@@ -379,10 +391,14 @@ impl Queue {
 
     pub(super) fn abandon(&mut self, key: usize) {
         let slot = &mut self.slots[key];
-        if slot.stage == Stage::Answered {
+        if slot.stage == WaiterState::Answered {
             self.slots.remove(key);
         } else {
-            *slot = Slot { stage: Stage::Abandoned, waker: None, answer: Answer::default() };
+            *slot = Waiter {
+                stage: WaiterState::Abandoned,
+                waker: None,
+                answer: BatchReply::default(),
+            };
         }
     }
 }
@@ -421,7 +437,7 @@ impl Queue {
         };
         oldest.replies -= 1;
         if let Some(slot) = oldest.slot.map(|key| &mut self.slots[key])
-            && slot.stage == Stage::Waiting
+            && slot.stage == WaiterState::Waiting
         {
             if oldest.replies > 0 && slot.answer.frames.is_empty() {
                 slot.answer.frames.reserve_exact(oldest.replies + 1);
@@ -443,19 +459,19 @@ impl Queue {
     pub(super) fn release(
         &mut self,
         callers: &mut Vec<Waker>,
-        mut why: impl FnMut(&Pending) -> Option<Break>,
+        mut why: impl FnMut(&PendingBatch) -> Option<BatchError>,
     ) {
         for pending in self.pending.iter_mut().filter(|pending| pending.slot.is_some()) {
-            if let Some(broke) = why(pending) {
-                pending.answer(&mut self.slots, Some(broke), callers);
+            if let Some(error) = why(pending) {
+                pending.answer(&mut self.slots, Some(error), callers);
             }
         }
         self.earliest = self.awaited().map(|pending| pending.deadline).min();
     }
 
     /// The batches whose callers are still waiting.
-    pub(super) fn awaited(&self) -> impl Iterator<Item = &Pending> {
-        let waits = |key: usize| self.slots[key].stage == Stage::Waiting;
+    pub(super) fn awaited(&self) -> impl Iterator<Item = &PendingBatch> {
+        let waits = |key: usize| self.slots[key].stage == WaiterState::Waiting;
         self.pending.iter().filter(move |pending| pending.slot.is_some_and(waits))
     }
 
@@ -474,9 +490,9 @@ impl Queue {
             .map(|oldest| oldest.start);
         self.release(callers, |pending| {
             Some(match pending.start {
-                start if start >= written => Break::Unsent(cause.clone()),
-                start if Some(start) == garbled => Break::Garbled(cause.clone()),
-                _ => Break::Lost(cause.clone()),
+                start if start >= written => BatchError::Unsent(cause.clone()),
+                start if Some(start) == garbled => BatchError::Garbled(cause.clone()),
+                _ => BatchError::Lost(cause.clone()),
             })
         });
         self.pending = VecDeque::new();
@@ -496,16 +512,21 @@ impl Queue {
     }
 }
 
-impl Pending {
+impl PendingBatch {
     #[inline]
-    fn answer(&mut self, slots: &mut Slab<Slot>, broke: Option<Break>, callers: &mut Vec<Waker>) {
+    fn answer(
+        &mut self,
+        slots: &mut Slab<Waiter>,
+        error: Option<BatchError>,
+        callers: &mut Vec<Waker>,
+    ) {
         let Some(key) = self.slot.take() else { return };
         let slot = &mut slots[key];
-        if slot.stage == Stage::Abandoned {
+        if slot.stage == WaiterState::Abandoned {
             slots.remove(key);
         } else {
-            slot.stage = Stage::Answered;
-            slot.answer.broke = broke;
+            slot.stage = WaiterState::Answered;
+            slot.answer.error = error;
             callers.extend(slot.waker.take());
         }
     }

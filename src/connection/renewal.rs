@@ -9,8 +9,8 @@ use bytes::Bytes;
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    Greeting, Kind, Shared, Terms, Ticket,
-    queue::Order,
+    ConnectionKind, ReplyFuture, SendOptions, ServerHello, Shared,
+    queue::CloseRequest,
     session::{auth_commands, error_in, passes},
 };
 use crate::{Error, ErrorKind, Result, resp::Args, routing::backoff, topology::Identity};
@@ -19,13 +19,13 @@ use crate::{Error, ErrorKind, Result, resp::Args, routing::backoff, topology::Id
 const PAUSE: Duration = Duration::from_secs(5);
 
 /// Runs beside the driver for as long as its socket lasts.
-pub(super) async fn keep_logged_in(shared: &Arc<Shared>, greeting: &Greeting) -> Infallible {
+pub(super) async fn keep_logged_in(shared: &Arc<Shared>, hello: &ServerHello) -> Infallible {
     // An exclusive connection may be blocked or mid-transaction, so it is retired instead.
-    let mut due = greeting.renew_at.filter(|_| shared.kind != Kind::Exclusive);
+    let mut due = hello.renew_at.filter(|_| shared.kind != ConnectionKind::Exclusive);
     let mut failures = 0_u32;
     while let Some(time) = due {
         sleep_until(time).await;
-        match Box::pin(renew(shared, greeting)).await {
+        match Box::pin(renew(shared, hello)).await {
             Ok(next) => (due, failures) = (next, 0),
             Err(cause) => {
                 if failures == 0 {
@@ -40,13 +40,13 @@ pub(super) async fn keep_logged_in(shared: &Arc<Shared>, greeting: &Greeting) ->
 }
 
 /// Returns when to do it next. After an error the connection is still logged in as before.
-async fn renew(shared: &Arc<Shared>, greeting: &Greeting) -> Result<Option<Instant>> {
-    let (credentials, next) = shared.origin.dialer.credentials().await?;
+async fn renew(shared: &Arc<Shared>, hello: &ServerHello) -> Result<Option<Instant>> {
+    let (credentials, next) = shared.connector.dialer.credentials().await?;
     let Some(auth) = auth_commands(&credentials).into_iter().next() else { return Ok(next) };
     let hold = |held| shared.update(|queue, _| queue.held = held);
     hold(true);
     // Once a PING is answered, so is everything before it.
-    if greeting.answers_ping && ask(shared, &Args::of(["PING"])).await.is_none() {
+    if hello.answers_ping && ask(shared, &Args::of(["PING"])).await.is_none() {
         hold(false);
         return Err(Error::new(ErrorKind::Timeout, "the server is not answering"));
     }
@@ -55,7 +55,7 @@ async fn renew(shared: &Arc<Shared>, greeting: &Greeting) -> Result<Option<Insta
         Some(Some(error)) if error.kind() == ErrorKind::Auth || passes(&error) => Err(error),
         // No reply, or a RESP2 subscriber, which may not send AUTH: a new socket logs in afresh.
         _ => {
-            shared.order(Order::Recycle, |_| true);
+            shared.order(CloseRequest::Recycle, |_| true);
             return Ok(None);
         }
     };
@@ -65,14 +65,14 @@ async fn renew(shared: &Arc<Shared>, greeting: &Greeting) -> Result<Option<Insta
 
 /// Sends `command` past the hold. `None` if the server stalls.
 async fn ask(shared: &Arc<Shared>, command: &Args) -> Option<Bytes> {
-    let deadline = std::time::Instant::now() + shared.origin.dialer.config().timeout;
-    let terms = Terms { alone: true, ..Terms::internal(deadline, Identity::UNKNOWN) };
+    let deadline = std::time::Instant::now() + shared.connector.dialer.config().timeout;
+    let options = SendOptions { alone: true, ..SendOptions::internal(deadline, Identity::UNKNOWN) };
     let mut slot = None;
     shared.update(|queue, wakers| {
         if !queue.stalled && queue.order.is_none() {
-            slot = Some(queue.append(terms, None, |batch| batch.push(command)));
+            slot = Some(queue.append(options, None, |batch| batch.push(command)));
             wakers.extend(queue.driver.take());
         }
     });
-    Ticket::new(shared.clone(), slot?).await.frames.pop()
+    ReplyFuture::new(shared.clone(), slot?).await.frames.pop()
 }

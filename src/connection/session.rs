@@ -18,33 +18,33 @@ use crate::{
 /// Ample for HELLO, INFO and a slot map of 16,384 ranges, however tight the user's own limits are.
 const LIMITS: Limits = Limits { string: 1 << 20, reply: 32 << 20, depth: 16 };
 
-pub(super) struct Session {
+pub(super) struct HandshakeStream {
     pub(super) transport: Transport,
     /// The quickest exchange so far.
     pub(super) round_trip: Duration,
 }
 
 /// Why an exchange ended early.
-pub(super) enum Failure {
+pub(super) enum HandshakeError {
     /// The peer closed or kept silent without saying why, as some proxies do on an unknown command.
     Cut(Error),
     Other(Error),
 }
 
-impl From<Error> for Failure {
+impl From<Error> for HandshakeError {
     fn from(error: Error) -> Self {
         Self::Other(error)
     }
 }
 
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        let (Failure::Cut(error) | Failure::Other(error)) = failure;
+impl From<HandshakeError> for Error {
+    fn from(failure: HandshakeError) -> Self {
+        let (HandshakeError::Cut(error) | HandshakeError::Other(error)) = failure;
         error
     }
 }
 
-impl Session {
+impl HandshakeStream {
     pub(super) fn new(transport: Transport) -> Self {
         Self { transport, round_trip: Duration::MAX }
     }
@@ -66,7 +66,10 @@ impl Session {
     }
 
     /// One reply for each command, errors included, with nothing left unread.
-    pub(super) async fn exchange(&mut self, commands: &[Args]) -> Result<Vec<Bytes>, Failure> {
+    pub(super) async fn exchange(
+        &mut self,
+        commands: &[Args],
+    ) -> Result<Vec<Bytes>, HandshakeError> {
         let started = Instant::now();
         let mut output = Output::default();
         commands.iter().for_each(|command| output.push(command));
@@ -98,10 +101,10 @@ impl Session {
         Ok(replies)
     }
 
-    fn lost(&self, cause: io::Error) -> Failure {
+    fn lost(&self, cause: io::Error) -> HandshakeError {
         #[cfg(feature = "tls")]
         if let Some((kind, message)) = super::tls::refusal(&cause) {
-            return Failure::Other(Error::new(kind, message).with_source(cause));
+            return HandshakeError::Other(Error::new(kind, message).with_source(cause));
         }
         let never_answered = self.round_trip == Duration::MAX;
         let message = if never_answered && matches!(self.transport, Transport::Tcp(_)) {
@@ -109,7 +112,7 @@ impl Session {
         } else {
             "the server closed the connection during the handshake"
         };
-        Failure::Cut(Error::new(ErrorKind::Connection, message).with_source(cause))
+        HandshakeError::Cut(Error::new(ErrorKind::Connection, message).with_source(cause))
     }
 }
 

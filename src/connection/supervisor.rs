@@ -10,9 +10,9 @@ use std::{
 use tokio::time::sleep;
 
 use super::{
-    Greeting, Kind, Shared,
+    ConnectionKind, ServerHello, Shared,
     driver::Driver,
-    queue::{self, Order, State},
+    queue::{self, CloseRequest, ConnectionState},
     renewal::keep_logged_in,
     transport::Transport,
 };
@@ -28,35 +28,37 @@ const WANTED_PAUSE: Duration = Duration::from_millis(50);
 const PROVEN: Duration = Duration::from_secs(1);
 
 /// Ends the connection when its task goes, as it also does when the runtime shuts down.
-pub(super) struct Life(pub(super) Arc<Shared>);
+pub(super) struct EndOnDrop(pub(super) Arc<Shared>);
 
-impl Drop for Life {
+impl Drop for EndOnDrop {
     fn drop(&mut self) {
         self.0.update(|queue, callers| {
             let cause = match &queue.state {
-                State::Down(cause) if self.0.kind == Kind::Exclusive => cause.clone(),
+                ConnectionState::Down(cause) if self.0.kind == ConnectionKind::Exclusive => {
+                    cause.clone()
+                }
                 _ => queue::closed(),
             };
             queue.reset(&cause, u64::MAX, callers);
-            queue.state = State::Ended(cause);
+            queue.state = ConnectionState::Ended(cause);
         });
     }
 }
 
-pub(super) async fn run(life: Life) {
+pub(super) async fn run(life: EndOnDrop) {
     let shared = &life.0;
     let mut failures = 0_u32;
     loop {
         let dialled = tokio::select! {
             biased;
             () = retired(shared) => return,
-            dialled = Box::pin(shared.origin.dialer.dial(&shared.address)) => dialled,
+            dialled = Box::pin(shared.connector.dialer.dial(&shared.address)) => dialled,
         };
         let mut hopeless = false;
         match dialled {
-            Ok((socket, greeting)) => {
+            Ok((socket, hello)) => {
                 let opened = Instant::now();
-                serve(shared, socket, greeting).await;
+                serve(shared, socket, hello).await;
                 failures = if opened.elapsed() < PROVEN { failures.saturating_add(1) } else { 0 };
             }
             Err(cause) => {
@@ -65,11 +67,11 @@ pub(super) async fn run(life: Life) {
                 failures = failures.saturating_add(if hopeless { 5 } else { 1 });
                 shared.update(|queue, _| {
                     queue.failed_dials += 1;
-                    queue.state = State::Down(cause.with_node(&shared.address));
+                    queue.state = ConnectionState::Down(cause.with_node(&shared.address));
                 });
             }
         }
-        if shared.kind == Kind::Exclusive {
+        if shared.kind == ConnectionKind::Exclusive {
             return;
         }
         if failures > 0 && hopeless {
@@ -86,21 +88,21 @@ pub(super) async fn run(life: Life) {
 }
 
 async fn retired(shared: &Shared) {
-    while shared.queue.lock().order != Some(Order::Retire) {
+    while shared.queue.lock().order != Some(CloseRequest::Retire) {
         shared.wanted.notified().await;
     }
 }
 
-async fn serve(shared: &Arc<Shared>, socket: Transport, greeting: Greeting) {
-    let mut driver = Driver::new(shared, socket, &greeting);
-    shared.update(|queue, _| queue.state = State::Open(greeting.clone()));
+async fn serve(shared: &Arc<Shared>, socket: Transport, hello: ServerHello) {
+    let mut driver = Driver::new(shared, socket, &hello);
+    shared.update(|queue, _| queue.state = ConnectionState::Open(hello.clone()));
     tracing::debug!(node = %shared.address, "connected");
-    shared.listener.opened(&greeting);
+    shared.listener.opened(&hello);
 
     let ended = tokio::select! {
         biased;
         ended = poll_fn(|cx| driver.poll(cx)) => ended,
-        never = keep_logged_in(shared, &greeting), if greeting.renew_at.is_some() => {
+        never = keep_logged_in(shared, &hello), if hello.renew_at.is_some() => {
             match never {}
         }
     };
@@ -111,10 +113,11 @@ async fn serve(shared: &Arc<Shared>, socket: Transport, greeting: Greeting) {
     shared.update(|queue, callers| {
         queue.reset(&cause.clone().unwrap_or_else(queue::closed), written, callers);
         queue.severed = false;
-        queue.order = queue.order.filter(|order| *order == Order::Retire);
+        queue.order = queue.order.filter(|order| *order == CloseRequest::Retire);
         let rejected = std::mem::take(&mut queue.rejected);
         let rejection = rejected.then(|| queue::stranger().with_node(&shared.address));
-        queue.state = cause.clone().or(rejection).map_or(State::Dialling, State::Down);
+        queue.state =
+            cause.clone().or(rejection).map_or(ConnectionState::Dialling, ConnectionState::Down);
     });
     if let Some(cause) = &cause {
         tracing::warn!(node = %shared.address, %cause, "lost a connection");

@@ -16,13 +16,13 @@ use crate::{
 
 pub(super) type Name = ServerName<'static>;
 
-pub(super) struct Connector {
+pub(super) struct TlsDialer {
     connector: TlsConnector,
     /// The user's choice, which replaces every other name.
     fixed_name: Option<Name>,
 }
 
-impl Connector {
+impl TlsDialer {
     pub(super) fn new(settings: &Tls) -> Result<Self> {
         let config = match &settings.custom {
             Some(custom) => custom.0.clone(),

@@ -11,10 +11,10 @@ use std::{
 use tokio::time::Sleep;
 
 use super::{
-    Break, Greeting, Kind, Shared, Terms,
-    queue::{Order, Queue},
+    BatchError, ConnectionKind, SendOptions, ServerHello, Shared,
+    queue::{CloseRequest, Queue},
 };
-use crate::{Config, Error, ErrorKind, Result, resp::Args, routing::Patience, topology::Identity};
+use crate::{Config, Error, ErrorKind, Result, resp::Args, routing::OnStall, topology::Identity};
 
 /// How long an unused exclusive connection is kept for its next caller.
 const PARKING: Duration = Duration::from_secs(30);
@@ -38,7 +38,7 @@ struct Stall {
 }
 
 impl Watchdog {
-    pub(super) fn new(config: &Config, greeting: &Greeting) -> Self {
+    pub(super) fn new(config: &Config, hello: &ServerHello) -> Self {
         let now = Instant::now();
         let ping_after = config.ping_interval;
         Self {
@@ -46,10 +46,10 @@ impl Watchdog {
             progress: now,
             stall: None,
             // On a long link, an ordinary round trip must not pass for a stall.
-            stall_after: config.stall_timeout.max(greeting.round_trip * 3),
+            stall_after: config.stall_timeout.max(hello.round_trip * 3),
             dead_after: config.watchdog,
             ping_after,
-            ping: greeting.answers_ping.then(|| Args::of(["PING"])),
+            ping: hello.answers_ping.then(|| Args::of(["PING"])),
         }
     }
 
@@ -73,7 +73,7 @@ impl Watchdog {
     pub(super) fn due(&self, shared: &Shared, queue: &Queue) -> Instant {
         let own = match &self.stall {
             Some(stall) => stall.patience_ends.map_or(stall.dead_at, |end| end.min(stall.dead_at)),
-            None if shared.kind == Kind::Exclusive => self.progress + PARKING,
+            None if shared.kind == ConnectionKind::Exclusive => self.progress + PARKING,
             None if queue.load() == 0 => self.progress + self.ping_after,
             None => self.progress + self.stall_after,
         };
@@ -100,31 +100,31 @@ impl Watchdog {
         let mut queue = shared.queue.lock();
         if queue.earliest.is_some_and(|earliest| earliest <= now) {
             queue.release(&mut callers, |pending| {
-                (pending.deadline <= now).then_some(Break::Expired)
+                (pending.deadline <= now).then_some(BatchError::Expired)
             });
             if !callers.is_empty() {
                 shared.overdue.fetch_or(queue.note_departure(), Relaxed);
             }
         }
         let (mut stalls, mut verdict) = (false, Ok(true));
-        if shared.kind == Kind::Exclusive {
+        if shared.kind == ConnectionKind::Exclusive {
             if silence >= PARKING {
                 self.progress = now;
                 if queue.parked {
-                    queue.order = Some(Order::Retire);
+                    queue.order = Some(CloseRequest::Retire);
                     verdict = Ok(false);
                 }
             }
         } else if let Some(stall) = &mut self.stall {
             if stall.patience_ends.take_if(|end| *end <= now).is_some() {
                 queue.release(&mut callers, |pending| {
-                    (pending.patience == Patience::Long).then_some(Break::Stalled)
+                    (pending.patience == OnStall::LeaveLater).then_some(BatchError::Stalled)
                 });
             }
             if now >= stall.dead_at {
                 // Closing the socket would cost these callers their outcome, or start their slow
                 // work again, so they get the time they asked for.
-                if queue.awaited().any(|pending| pending.patience == Patience::Deadline) {
+                if queue.awaited().any(|pending| pending.patience == OnStall::AwaitDeadline) {
                     stall.dead_at = now + self.stall_after;
                 } else {
                     verdict = Err(Self::unresponsive());
@@ -136,8 +136,8 @@ impl Watchdog {
             queue.shrink();
             self.progress = now;
             if let Some(ping) = &self.ping {
-                let terms = Terms::internal(now, Identity::UNKNOWN);
-                queue.append_for(None, terms, |batch| batch.push(ping));
+                let options = SendOptions::internal(now, Identity::UNKNOWN);
+                queue.append_for(None, options, |batch| batch.push(ping));
             }
         }
         drop(queue);
@@ -152,11 +152,11 @@ impl Watchdog {
         shared.update(|queue, callers| {
             queue.stalled = true;
             queue.release(callers, |pending| {
-                (pending.patience == Patience::Short).then_some(Break::Stalled)
+                (pending.patience == OnStall::Leave).then_some(BatchError::Stalled)
             });
         });
         self.stall = Some(Stall {
-            patience_ends: Some(self.progress + self.stall_after * Patience::LONG_STALLS),
+            patience_ends: Some(self.progress + self.stall_after * OnStall::LONG_STALLS),
             dead_at: self.progress + self.dead_after,
         });
         tracing::debug!(node = %shared.address, "the server owes replies and is silent");

@@ -1,17 +1,17 @@
-//! Keeps the fleet's view true: finds the primaries and replicas, follows failovers and runs the
+//! Keeps the registry's routing table true: finds the primaries and replicas, follows failovers and runs the
 //! fences behind read-your-writes.
 //!
-//! One task does it all, so scans never overlap. It talks to the request path only through the
-//! `Fleet`.
+//! One task does it all, so refreshes never overlap. It talks to the request path only through the
+//! `NodeRegistry`.
 
-mod calls;
 mod cluster;
-mod finder;
-mod pace;
 mod probe;
+mod prober;
+mod queries;
 mod replication;
+mod schedule;
 mod sentinel;
-mod survey;
+mod source;
 mod watch;
 
 use std::sync::Arc;
@@ -26,30 +26,31 @@ use tokio::{
     task::AbortHandle,
 };
 
-pub(crate) use self::finder::Source;
-use self::{probe::Manner, watch::Watch};
-use crate::{Error, Result, TopologyEvent, WriteToken, node::Fleet, topology::Gauge};
+pub(crate) use self::source::DeploymentKind;
+use self::{probe::ProbeOptions, watch::DiscoveryTask};
+use crate::{Error, Result, TopologyEvent, WriteToken, node::NodeRegistry, topology::LagTracker};
 
 /// How many events wait for a reader that has fallen behind.
 const EVENT_BACKLOG: usize = 256;
 
-/// The handle of the discovery task, which ends when this is dropped or the fleet is closed.
+/// The handle of the discovery task, which ends when this is dropped or the registry is closed.
 pub(crate) struct Discovery {
-    fleet: Arc<Fleet>,
-    gauge: Arc<Mutex<Gauge>>,
+    registry: Arc<NodeRegistry>,
+    lag_tracker: Arc<Mutex<LagTracker>>,
     events: broadcast::WeakSender<TopologyEvent>,
     refreshes: mpsc::Sender<oneshot::Sender<Result<()>>>,
     task: AbortHandle,
 }
 
 impl Discovery {
-    /// Returns once the first view is published, or at once if the client is lazy.
-    pub(crate) async fn start(fleet: Arc<Fleet>, source: Source) -> Result<Self> {
-        let config = fleet.config();
-        let gauge = Arc::new(Mutex::new(Gauge::new(config.max_lag, config.read_chained)));
+    /// Returns once the first routing table is published, or at once if the client is lazy.
+    pub(crate) async fn start(registry: Arc<NodeRegistry>, kind: DeploymentKind) -> Result<Self> {
+        let config = registry.config();
+        let lag_tracker =
+            Arc::new(Mutex::new(LagTracker::new(config.max_lag, config.read_chained)));
         let events = broadcast::Sender::new(EVENT_BACKLOG);
         let weak_events = events.downgrade();
-        let mut watch = Box::new(Watch::new(&fleet, source, gauge.clone(), events)?);
+        let mut watch = Box::new(DiscoveryTask::new(&registry, kind, lag_tracker.clone(), events)?);
         if !config.lazy {
             Box::pin(watch.begin()).await?;
         }
@@ -57,17 +58,17 @@ impl Discovery {
         let work = async move { watch.run(requests).await };
         #[cfg(feature = "metrics")]
         let work = {
-            let fleet = fleet.clone();
+            let registry = registry.clone();
             futures::future::select(
                 Box::pin(work),
-                Box::pin(crate::telemetry::publish(move || fleet.stats())),
+                Box::pin(crate::telemetry::publish(move || registry.stats())),
             )
         };
         let task = tokio::spawn(work).abort_handle();
-        Ok(Self { fleet, gauge, events: weak_events, refreshes, task })
+        Ok(Self { registry, lag_tracker, events: weak_events, refreshes, task })
     }
 
-    /// Waits for a scan that starts after this call. Fails if it leaves a shard without a primary.
+    /// Waits for a refresh that starts after this call. Fails if it leaves a shard without a primary.
     pub(crate) async fn refresh(&self) -> Result<()> {
         let (done, outcome) = oneshot::channel();
         self.refreshes.send(done).await.map_err(|_| Error::closed())?;
@@ -92,15 +93,15 @@ impl Discovery {
     /// When a primary does not tell its position, the token holds none. Its reader then waits for
     /// a fence of its own, which is slower and just as safe.
     pub(crate) async fn token(&self) -> Result<WriteToken> {
-        if self.fleet.is_closed() {
+        if self.registry.is_closed() {
             return Err(Error::closed());
         }
-        let view = self.fleet.view().clone();
-        let positions = view.shards().iter().map(|shard| async {
+        let table = self.registry.table().clone();
+        let positions = table.shards().iter().map(|shard| async {
             let node = &shard.primary.as_ref()?.node;
-            let mut manner = Manner::for_primary();
-            let asked = probe::probe(node, self.fleet.config(), 0, &mut manner);
-            let report = tokio::time::timeout(self.fleet.config().stall_timeout, asked).await;
+            let mut options = ProbeOptions::for_primary();
+            let asked = probe::probe(node, self.registry.config(), 0, &mut options);
+            let report = tokio::time::timeout(self.registry.config().stall_timeout, asked).await;
             report.ok()?.ok().filter(|report| !report.info.is_replica)?.position
         });
         let positions = join_all(positions).await.into_iter().collect::<Option<_>>();
@@ -109,7 +110,7 @@ impl Discovery {
 
     /// The oldest closed epoch whose fence is known to cover `token`.
     pub(crate) fn epoch_of(&self, token: &WriteToken) -> Option<u64> {
-        self.gauge.lock().epoch_of(token)
+        self.lag_tracker.lock().epoch_of(token)
     }
 }
 

@@ -9,11 +9,11 @@ use bytes::Bytes;
 
 use crate::{
     Address, Config, Error, ErrorKind, Result,
-    connection::Greeting,
+    connection::ServerHello,
     convert::decode,
     node::Node,
     resp::{self, Reader},
-    topology::{Id, Info, Position, Report},
+    topology::{Id, Position, Report, ServerInfo},
 };
 
 const SERVER: &[&str] = &["INFO", "server"];
@@ -24,7 +24,7 @@ const REFUSAL_LASTS: Duration = Duration::from_secs(300);
 
 /// What earlier probes taught about how to ask a server, and what they cost.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Manner {
+pub(super) struct ProbeOptions {
     is_replica: Option<bool>,
     refused_info: Option<Instant>,
     refused_offsets: Option<Instant>,
@@ -34,7 +34,7 @@ pub(super) struct Manner {
     pub(super) commands: usize,
 }
 
-impl Manner {
+impl ProbeOptions {
     pub(super) fn for_primary() -> Self {
         Self { is_replica: Some(false), ..Self::default() }
     }
@@ -46,30 +46,30 @@ pub(super) async fn probe(
     node: &Node,
     config: &Config,
     epoch: u64,
-    manner: &mut Manner,
+    options: &mut ProbeOptions,
 ) -> Result<Report> {
-    (manner.commands, manner.socket) = (0, None);
-    let greeting = node.greeting().await.map_err(classify)?;
+    (options.commands, options.socket) = (0, None);
+    let hello = node.hello().await.map_err(classify)?;
     let sent = Instant::now();
     let mut found = None;
-    if is_allowed(manner.refused_info) && !greeting.chokes_on_info() {
-        found = ask_info(node, config, &greeting, manner).await?;
-        manner.refused_info = found.is_none().then_some(sent);
+    if is_allowed(options.refused_info) && !hello.chokes_on_info() {
+        found = ask_info(node, config, &hello, options).await?;
+        options.refused_info = found.is_none().then_some(sent);
     }
     let (mut info, position) = match found {
         Some(found) => found,
-        None => (Info::opaque(ask_role(node, config, &greeting, manner).await?), None),
+        None => (ServerInfo::opaque(ask_role(node, config, &hello, options).await?), None),
     };
     let received = Instant::now();
     info.locate(|announced| locate(config, node.address(), announced));
-    info.zone = info.zone.or(greeting.zone);
-    manner.is_replica = Some(info.is_replica);
-    // The connection may have been replaced under the probe, so the first greeting does not count.
+    info.zone = info.zone.or(hello.zone);
+    options.is_replica = Some(info.is_replica);
+    // The connection may have been replaced under the probe, so the first hello does not count.
     let greeted_as_replica = info.dragonfly
         && !info.is_replica
-        && greeting.is_replica == Some(true)
-        && node.greeting().await.map_err(classify)?.is_replica == Some(true);
-    let socket = manner.socket.unwrap_or(greeting.socket);
+        && hello.is_replica == Some(true)
+        && node.hello().await.map_err(classify)?.is_replica == Some(true);
+    let socket = options.socket.unwrap_or(hello.socket);
     Ok(Report { info, position, epoch, sent, received, greeted_as_replica, socket })
 }
 
@@ -111,12 +111,12 @@ async fn ask(
     node: &Node,
     config: &Config,
     commands: &[&[&str]],
-    manner: &mut Manner,
+    options: &mut ProbeOptions,
 ) -> Result<Vec<Bytes>> {
-    manner.commands += commands.len();
+    options.commands += commands.len();
     let (replies, socket) =
         node.probe_socket(commands, config.connect_timeout).await.map_err(classify)?;
-    manner.socket = Some(socket);
+    options.socket = Some(socket);
     let passing = |text: &&[u8]| {
         let codes =
             ["BUSY", "LOADING", "MASTERDOWN", "NOAUTH", "ERR Can not execute during LOADING"];
@@ -133,23 +133,23 @@ async fn ask(
 async fn ask_info(
     node: &Node,
     config: &Config,
-    greeting: &Greeting,
-    manner: &mut Manner,
-) -> Result<Option<(Info, Option<Position>)>> {
+    hello: &ServerHello,
+    options: &mut ProbeOptions,
+) -> Result<Option<(ServerInfo, Option<Position>)>> {
     let parse = |server: &Bytes, replication: &Bytes| {
         let [server, replication] =
             [server, replication].map(|it| Reader::new(it).bytes().unwrap_or_default());
-        Info::parse(&[server, b"\n", replication].concat())
+        ServerInfo::parse(&[server, b"\n", replication].concat())
     };
-    let as_replica = manner.is_replica.or(greeting.is_replica) == Some(true);
+    let as_replica = options.is_replica.or(hello.is_replica) == Some(true);
     // Dragonfly's threads replicate separately, and INFO has only the sum of their offsets.
     let offsets: &[&str] =
         if as_replica { &["DEBUG", "REPLICA", "OFFSET"] } else { &["DFLY", "REPLICAOFFSET"] };
-    let commands: &[_] = match greeting.dragonfly && is_allowed(manner.refused_offsets) {
+    let commands: &[_] = match hello.dragonfly && is_allowed(options.refused_offsets) {
         true => &[SERVER, REPLICATION, offsets, REPLICATION],
         false => &[SERVER, REPLICATION],
     };
-    let replies = ask(node, config, commands, manner).await?;
+    let replies = ask(node, config, commands, options).await?;
     let [server, .., replication] = &replies[..] else { return Ok(None) };
     let Some(info) = parse(server, replication) else { return Ok(None) };
     let offsets = match &replies[..] {
@@ -157,9 +157,9 @@ async fn ask_info(
             let denials = ["NOPERM", "ERR unknown"].map(str::as_bytes);
             let denied = resp::error_text(offsets)
                 .is_some_and(|text| denials.iter().any(|it| text.starts_with(it)));
-            manner.refused_offsets = denied.then(Instant::now);
+            options.refused_offsets = denied.then(Instant::now);
             // The offsets mean something only while a stream runs, and in one role and history.
-            let streams = |info: &Info| {
+            let streams = |info: &ServerInfo| {
                 info.is_replica == as_replica
                     && (info.is_synced() || (!as_replica && info.attached > 0))
             };
@@ -184,11 +184,11 @@ async fn ask_info(
 async fn ask_role(
     node: &Node,
     config: &Config,
-    greeting: &Greeting,
-    manner: &mut Manner,
+    hello: &ServerHello,
+    options: &mut ProbeOptions,
 ) -> Result<Option<bool>> {
-    if greeting.is_replica.is_none() || greeting.fragile {
-        return Ok(greeting.is_replica);
+    if hello.is_replica.is_none() || hello.fragile {
+        return Ok(hello.is_replica);
     }
     let role = |hello: &Bytes| {
         let mut hello = Reader::new(hello);
@@ -200,9 +200,5 @@ async fn ask_role(
         }
         None
     };
-    Ok(ask(node, config, &[&["HELLO"]], manner)
-        .await?
-        .first()
-        .and_then(role)
-        .or(greeting.is_replica))
+    Ok(ask(node, config, &[&["HELLO"]], options).await?.first().and_then(role).or(hello.is_replica))
 }

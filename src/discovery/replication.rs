@@ -1,4 +1,4 @@
-//! Scans a replication group: asks every known address, follows what they announce, and holds the
+//! Refreshes a replication group: asks every known address, follows what they announce, and holds the
 //! election.
 
 use std::{
@@ -7,20 +7,20 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{probe::locate, sentinel::Sentinels, survey::Survey};
+use super::{probe::locate, prober::Prober, sentinel::Sentinels};
 use crate::{
     Address, Config, Result,
-    node::Fleet,
-    topology::{Decision, Group},
+    node::NodeRegistry,
+    topology::{LayoutUpdate, ReplicationGroup},
 };
 
 /// The time between redials of the seeds, which grows while the group stays unsettled.
 const FIRST_REDIAL_GAP: Duration = Duration::from_millis(200);
 const LAST_REDIAL_GAP: Duration = Duration::from_secs(2);
 
-pub(super) struct GroupFinder {
+pub(super) struct ReplicationSource {
     config: Arc<Config>,
-    group: Group,
+    group: ReplicationGroup,
     sentinels: Option<Sentinels>,
     /// The addresses that the user gave for the servers themselves.
     seeds: Vec<Address>,
@@ -28,13 +28,14 @@ pub(super) struct GroupFinder {
     redial_gap: Duration,
 }
 
-impl GroupFinder {
-    pub(super) fn new(fleet: &Fleet) -> Result<Self> {
-        let (config, now) = (fleet.config().clone(), Instant::now());
+impl ReplicationSource {
+    pub(super) fn new(registry: &NodeRegistry) -> Result<Self> {
+        let (config, now) = (registry.config().clone(), Instant::now());
         let sentinels =
             config.sentinel.as_ref().map(|it| Sentinels::new(&config, &it.service)).transpose()?;
         let seeds = if sentinels.is_some() { Vec::new() } else { config.seeds.clone() };
-        let group = Group::new(&config.seeds, sentinels.is_some(), &config.replicas, now);
+        let group =
+            ReplicationGroup::new(&config.seeds, sentinels.is_some(), &config.replicas, now);
         Ok(Self {
             config,
             group,
@@ -45,34 +46,34 @@ impl GroupFinder {
         })
     }
 
-    pub(super) async fn scan(&mut self, survey: &mut Survey) -> Result<Decision> {
+    pub(super) async fn refresh(&mut self, prober: &mut Prober) -> Result<LayoutUpdate> {
         if let Some(sentinels) = &mut self.sentinels {
             sentinels.poll(&mut self.group).await?;
         }
         let mut wave: Vec<_> = self.group.addresses().cloned().collect();
         while !wave.is_empty() {
-            survey.ask(&wave).await;
+            prober.ask(&wave).await;
             wave = self
                 .group
-                .crawl(&survey.roster, Instant::now(), |from, to| locate(&self.config, from, to));
+                .crawl(&prober.probes, Instant::now(), |from, to| locate(&self.config, from, to));
         }
         let now = Instant::now();
-        let decision = self.group.decide(&survey.roster, now);
-        survey.retain(self.group.addresses());
+        let decision = self.group.decide(&prober.probes, now);
+        prober.retain(self.group.addresses());
         if decision.settled {
             self.redial_gap = FIRST_REDIAL_GAP;
         } else if now >= self.redial_after {
             self.redial_after = now + self.redial_gap;
             self.redial_gap = LAST_REDIAL_GAP.min(self.redial_gap * 9 / 8);
             // A name or a proxy may lead elsewhere by now, which only a new connection shows.
-            self.seeds.iter().for_each(|seed| survey.node(seed).redial_control());
+            self.seeds.iter().for_each(|seed| prober.node(seed).redial_control());
         }
         Ok(decision)
     }
 
-    pub(super) async fn stirred(&mut self) {
+    pub(super) async fn changed(&mut self) {
         match &mut self.sentinels {
-            Some(sentinels) => sentinels.stirred(&mut self.group).await,
+            Some(sentinels) => sentinels.changed(&mut self.group).await,
             None => pending().await,
         }
     }

@@ -16,17 +16,17 @@ use tokio::{
 };
 
 use super::{
-    calls::Calls,
-    finder::{HEDGE, unreachable},
     probe::locate,
+    queries::Queries,
+    source::{HEDGE, unreachable},
 };
 use crate::{
     Address, Config, Error, ErrorKind, Result,
     connection::Dialer,
     convert::decode,
-    node::{Fleet, Node},
+    node::{Node, NodeRegistry},
     resp::{Args, Output},
-    topology::{FORGET_AFTER, Group, Id, SentinelReport, endpoint},
+    topology::{FORGET_AFTER, Id, ReplicationGroup, SentinelReport, endpoint},
 };
 
 /// The leader promotes a replica a moment after `+elected-leader`, and starts to name it with
@@ -36,7 +36,7 @@ const SUBSCRIBE: [&str; 4] = ["SUBSCRIBE", "+elected-leader", "+promoted-slave",
 /// The states of a failover from its leader's election until that sees the promotion.
 const PROMOTING: [&str; 3] = ["select_slave", "send_slaveof_noone", "wait_promotion"];
 
-/// How long a scan waits for the sentinels. A later answer that matters prompts another scan.
+/// How long a refresh waits for the sentinels. A later answer that matters prompts another refresh.
 const QUORUM_WAIT: Duration = Duration::from_millis(10);
 
 /// How often the sentinels are asked about each other.
@@ -47,10 +47,10 @@ const MAX_SENTINELS: usize = 32;
 pub(super) struct Sentinels {
     /// The settings of the servers, whose address mapper applies to what sentinels announce.
     config: Arc<Config>,
-    fleet: Arc<Fleet>,
+    registry: Arc<NodeRegistry>,
     service: Arc<str>,
     known: BTreeMap<Address, Sentinel>,
-    calls: Calls<Result<Answer>>,
+    queries: Queries<Result<SentinelReply>>,
     bell: Arc<Notify>,
     peers_after: Instant,
 }
@@ -58,20 +58,20 @@ pub(super) struct Sentinels {
 struct Sentinel {
     node: Arc<Node>,
     /// The subscription, which is opened once the sentinel has answered.
-    events: Option<Subscription>,
+    events: Option<EventTask>,
     /// When it last answered as one of ours.
     answered: Instant,
 }
 
-struct Answer {
+struct SentinelReply {
     report: SentinelReport,
     peers: Vec<Address>,
 }
 
 /// Ends the listening task when dropped.
-struct Subscription(AbortHandle);
+struct EventTask(AbortHandle);
 
-impl Drop for Subscription {
+impl Drop for EventTask {
     fn drop(&mut self) {
         self.0.abort();
     }
@@ -81,10 +81,10 @@ impl Sentinels {
     pub(super) fn new(config: &Arc<Config>, service: &str) -> Result<Self> {
         let mut sentinels = Self {
             config: config.clone(),
-            fleet: Fleet::new(config.for_sentinels())?,
+            registry: NodeRegistry::new(config.for_sentinels())?,
             service: service.into(),
             known: BTreeMap::new(),
-            calls: Calls::new(),
+            queries: Queries::new(),
             bell: Arc::default(),
             peers_after: Instant::now(),
         };
@@ -93,7 +93,7 @@ impl Sentinels {
     }
 
     /// Tells `group` what the sentinels say. Fails only while none has ever named a primary.
-    pub(super) async fn poll(&mut self, group: &mut Group) -> Result<()> {
+    pub(super) async fn poll(&mut self, group: &mut ReplicationGroup) -> Result<()> {
         let now = Instant::now();
         let with_peers = now >= self.peers_after;
         if with_peers {
@@ -104,17 +104,17 @@ impl Sentinels {
         let mut asked = Vec::new();
         for (address, Sentinel { node, .. }) in &self.known {
             let question = ask(node.clone(), self.config.clone(), self.service.clone(), with_peers);
-            asked.extend(self.calls.start(address, question).then(|| address.clone()));
+            asked.extend(self.queries.start(address, question).then(|| address.clone()));
         }
         let mut failures = Vec::new();
         let mut deadline = group.named().is_some().then(|| now + QUORUM_WAIT);
-        while !self.calls.is_idle() && (deadline.is_none() || !asked.is_empty()) {
+        while !self.queries.is_idle() && (deadline.is_none() || !asked.is_empty()) {
             let (address, answer) = match deadline {
-                Some(deadline) => match self.calls.next_by(deadline).await {
+                Some(deadline) => match self.queries.next_by(deadline).await {
                     Some(answer) => answer,
                     None => break,
                 },
-                None => self.calls.next().await,
+                None => self.queries.next().await,
             };
             asked.retain(|other| *other != address);
             match self.record(group, &address, answer) {
@@ -126,31 +126,40 @@ impl Sentinels {
     }
 
     /// Completes on an event, and when a late answer names another primary or reports a promotion.
-    pub(super) async fn stirred(&mut self, group: &mut Group) {
-        let verdict = |group: &Group| (group.named().cloned(), group.is_promoting(Instant::now()));
+    pub(super) async fn changed(&mut self, group: &mut ReplicationGroup) {
+        let verdict =
+            |group: &ReplicationGroup| (group.named().cloned(), group.is_promoting(Instant::now()));
         let before = verdict(group);
         while verdict(group) == before {
             let (address, answer) = tokio::select! {
                 () = self.bell.notified() => return,
-                late = self.calls.next() => late,
+                late = self.queries.next() => late,
             };
             drop(self.record(group, &address, answer));
         }
     }
 
     fn add(&mut self, address: &Address) {
-        let sentinel =
-            || Sentinel { node: self.fleet.node(address), events: None, answered: Instant::now() };
+        let sentinel = || Sentinel {
+            node: self.registry.node(address),
+            events: None,
+            answered: Instant::now(),
+        };
         self.known.entry(address.clone()).or_insert_with(sentinel);
     }
 
     /// Only our own sentinels are listened to, and believed about their peers.
-    fn record(&mut self, group: &mut Group, from: &Address, answer: Result<Answer>) -> Result<()> {
+    fn record(
+        &mut self,
+        group: &mut ReplicationGroup,
+        from: &Address,
+        answer: Result<SentinelReply>,
+    ) -> Result<()> {
         let now = Instant::now();
         let is_ours = group.hear(from, answer.as_ref().ok().map(|it| it.report.clone()), now);
         let Some(sentinel) = self.known.get_mut(from) else { return answer.map(drop) };
         let peers = match answer {
-            Ok(Answer { peers, .. }) if is_ours => peers,
+            Ok(SentinelReply { peers, .. }) if is_ours => peers,
             other => {
                 sentinel.events = None;
                 return other.map(drop);
@@ -159,8 +168,8 @@ impl Sentinels {
         sentinel.answered = now;
         if sentinel.events.as_ref().is_none_or(|events| events.0.is_finished()) {
             let listen =
-                listen(self.fleet.origin().dialer.clone(), from.clone(), self.bell.clone());
-            sentinel.events = Some(Subscription(tokio::spawn(listen).abort_handle()));
+                listen(self.registry.connector().dialer.clone(), from.clone(), self.bell.clone());
+            sentinel.events = Some(EventTask(tokio::spawn(listen).abort_handle()));
         }
         let room = MAX_SENTINELS.saturating_sub(self.known.len());
         let peers: Vec<_> =
@@ -189,7 +198,7 @@ async fn ask(
     config: Arc<Config>,
     service: Arc<str>,
     with_peers: bool,
-) -> Result<Answer> {
+) -> Result<SentinelReply> {
     // The epoch is asked first, so the address is never older than it. During a failover only the
     // second command names the promoted replica.
     let commands =
@@ -238,5 +247,5 @@ async fn ask(
         is_promoting: field("failover-state").is_some_and(|state| PROMOTING.contains(&state)),
     };
     let peers = peers.filter_map(|peer| place(peer.get("ip")?, peer.get("port")?)).collect();
-    Ok(Answer { report, peers })
+    Ok(SentinelReply { report, peers })
 }

@@ -1,4 +1,4 @@
-//! The discovery task: one loop that scans, fences and publishes.
+//! The discovery task: one loop that refreshes, fences and publishes.
 
 use std::{
     sync::Arc,
@@ -14,59 +14,59 @@ use tokio::{
 };
 
 use super::{
-    finder::{Finder, Source, is_hopeless},
-    pace::Pace,
-    survey::Survey,
+    prober::Prober,
+    schedule::Schedule,
+    source::{DeploymentKind, DiscoverySource, is_hopeless},
 };
 use crate::{
     Address, Error, ErrorKind, Health, Member, Result, Topology, TopologyEvent,
-    node::Fleet,
-    topology::{Assessment, Decision, Gauge, Layout, changes},
+    node::NodeRegistry,
+    topology::{Assessment, LagTracker, Layout, LayoutUpdate, changes},
 };
 
 /// How long `connect` waits for replicas to show that they are in sync. Dragonfly sends small
 /// writes on about 10 ms late.
 const FIRST_CATCH_UP: Duration = Duration::from_millis(60);
 
-pub(super) struct Watch {
-    fleet: Arc<Fleet>,
-    finder: Finder,
-    survey: Survey,
-    pace: Pace,
-    gauge: Arc<Mutex<Gauge>>,
+pub(super) struct DiscoveryTask {
+    registry: Arc<NodeRegistry>,
+    source: DiscoverySource,
+    prober: Prober,
+    schedule: Schedule,
+    lag_tracker: Arc<Mutex<LagTracker>>,
     events: broadcast::Sender<TopologyEvent>,
     layout: Layout,
     /// The last assessment. Its topology routes like the published one.
     found: Assessment,
     /// Checks on primaries that were replaced.
-    farewells: JoinSet<()>,
+    replaced_checks: JoinSet<()>,
 }
 
-impl Watch {
+impl DiscoveryTask {
     pub(super) fn new(
-        fleet: &Arc<Fleet>,
-        source: Source,
-        gauge: Arc<Mutex<Gauge>>,
+        registry: &Arc<NodeRegistry>,
+        kind: DeploymentKind,
+        lag_tracker: Arc<Mutex<LagTracker>>,
         events: broadcast::Sender<TopologyEvent>,
     ) -> Result<Self> {
         Ok(Self {
-            fleet: fleet.clone(),
-            finder: Finder::new(fleet, source)?,
-            survey: Survey::new(fleet),
-            pace: Pace::new(fleet.config().scan_interval, Instant::now()),
-            gauge,
+            registry: registry.clone(),
+            source: DiscoverySource::new(registry, kind)?,
+            prober: Prober::new(registry),
+            schedule: Schedule::new(registry.config().scan_interval, Instant::now()),
+            lag_tracker,
             events,
             layout: Layout::default(),
             found: Assessment::default(),
-            farewells: JoinSet::new(),
+            replaced_checks: JoinSet::new(),
         })
     }
 
-    /// The first scan, whose failure is the user's to see.
+    /// The first refresh, whose failure is the user's to see.
     pub(super) async fn begin(&mut self) -> Result<()> {
-        self.scan(false).await?;
+        self.refresh(false).await?;
         if self.verdict().is_err()
-            && let Some(error) = self.survey.roster.failures().find(|error| is_hopeless(error))
+            && let Some(error) = self.prober.probes.failures().find(|error| is_hopeless(error))
         {
             return Err(error.clone());
         }
@@ -81,47 +81,47 @@ impl Watch {
     }
 
     pub(super) async fn run(&mut self, mut refreshes: mpsc::Receiver<oneshot::Sender<Result<()>>>) {
-        let fleet = self.fleet.clone();
-        let (mut scan_wanted, mut fence_wanted, mut waiting) = (false, false, Vec::new());
+        let registry = self.registry.clone();
+        let (mut refresh_wanted, mut fence_wanted, mut waiting) = (false, false, Vec::new());
         loop {
-            let published = fleet.published();
-            if fleet.is_closed() {
+            let published = registry.published();
+            if registry.is_closed() {
                 return;
             }
-            scan_wanted |= self.survey.changed;
-            let scan_at = self.pace.next_scan(scan_wanted);
+            refresh_wanted |= self.prober.changed;
+            let refresh_at = self.schedule.next_refresh(refresh_wanted);
             // A fence asks the replicas anyway, so while fences follow each other no recheck is due.
-            let recheck_at = self.found.recheck.map(|at| at.max(self.pace.recheck_after));
+            let recheck_at = self.found.recheck.map(|at| at.max(self.schedule.recheck_after));
             tokio::select! {
                 () = published => {}
                 Some(done) = refreshes.recv() => {
                     waiting.push(done);
-                    scan_wanted = true;
+                    refresh_wanted = true;
                 }
-                () = fleet.refresh_requested(), if !scan_wanted => scan_wanted = true,
-                () = self.finder.stirred() => scan_wanted = true,
-                () = sleep_until(scan_at.into()) => {
-                    let outcome = self.scan(std::mem::take(&mut scan_wanted)).await.and_then(|()| self.verdict());
+                () = registry.refresh_requested(), if !refresh_wanted => refresh_wanted = true,
+                () = self.source.changed() => refresh_wanted = true,
+                () = sleep_until(refresh_at.into()) => {
+                    let outcome = self.refresh(std::mem::take(&mut refresh_wanted)).await.and_then(|()| self.verdict());
                     // A caller that has gone needs no answer.
                     waiting.drain(..).for_each(|done| drop(done.send(outcome.clone())));
                 }
-                () = fleet.fence_wanted(), if !fence_wanted && fleet.freshness().is_some() => fence_wanted = true,
-                () = sleep_until(self.pace.fence_after.into()), if fence_wanted => {
+                () = registry.fence_wanted(), if !fence_wanted && registry.stamps().is_some() => fence_wanted = true,
+                () = sleep_until(self.schedule.fence_after.into()), if fence_wanted => {
                     fence_wanted = false;
                     self.fence().await;
                 }
-                () = sleep_until(recheck_at.unwrap_or(scan_at).into()), if recheck_at.is_some() => self.recheck().await,
-                () = self.survey.straggler() => self.publish(false),
-                Some(_) = self.farewells.join_next() => {}
+                () = sleep_until(recheck_at.unwrap_or(refresh_at).into()), if recheck_at.is_some() => self.recheck().await,
+                () = self.prober.straggler() => self.publish(false),
+                Some(_) = self.replaced_checks.join_next() => {}
             }
         }
     }
 
-    async fn scan(&mut self, wanted: bool) -> Result<()> {
-        let decision = self.finder.scan(&self.fleet, &mut self.survey, wanted).await;
-        self.survey.changed = false;
+    async fn refresh(&mut self, wanted: bool) -> Result<()> {
+        let decision = self.source.refresh(&self.registry, &mut self.prober, wanted).await;
+        self.prober.changed = false;
         let (settled, outcome) = match decision {
-            Ok(Decision { layout, settled }) => {
+            Ok(LayoutUpdate { layout, settled }) => {
                 self.layout = layout;
                 (settled, Ok(()))
             }
@@ -130,9 +130,9 @@ impl Watch {
                 (false, Err(error))
             }
         };
-        self.fleet.set_rejection(outcome.clone().err().filter(is_hopeless));
+        self.registry.set_rejection(outcome.clone().err().filter(is_hopeless));
         self.publish(true);
-        self.pace.scanned(settled, self.layout.addresses().count(), Instant::now());
+        self.schedule.refreshed(settled, self.layout.addresses().count(), Instant::now());
         outcome
     }
 
@@ -171,40 +171,41 @@ impl Watch {
                     .map(|it| it.address.clone()),
             );
         }
-        let cost = primaries.iter().chain(&replicas).map(|address| self.survey.cost(address)).sum();
-        if self.pace.may_fence(
+        let cost = primaries.iter().chain(&replicas).map(|address| self.prober.cost(address)).sum();
+        if self.schedule.may_fence(
             cost,
-            self.fleet.commands_sent(),
-            self.survey.commands,
+            self.registry.commands_sent(),
+            self.prober.commands,
             Instant::now(),
         ) {
-            self.survey.ask(&primaries).await;
-            self.survey.ask(&replicas).await;
+            self.prober.ask(&primaries).await;
+            self.prober.ask(&replicas).await;
             self.publish(false);
         }
     }
 
     async fn recheck(&mut self) {
-        self.survey.ask(&self.found.behind).await;
+        self.prober.ask(&self.found.behind).await;
         self.publish(false);
     }
 
-    /// Assesses the latest answers. The view is replaced after a scan, or if it would route
+    /// Assesses the latest answers. The routing table is replaced after a refresh, or if it would route
     /// differently.
-    fn publish(&mut self, scanned: bool) {
-        let found = self.gauge.lock().assess(&self.layout, &self.survey.roster, Instant::now());
+    fn publish(&mut self, refreshed: bool) {
+        let found =
+            self.lag_tracker.lock().assess(&self.layout, &self.prober.probes, Instant::now());
         let before = std::mem::replace(&mut self.found, found).topology;
         let Assessment { topology, fresh_through, .. } = &self.found;
         let route = |member: &Member| (member.address.clone(), member.identity, member.health);
         let rerouted = !before.members().map(route).eq(topology.members().map(route));
         // What one process had reached must not be credited to another, nor to another role.
-        let replicas = || fresh_through.iter().filter(|_| self.fleet.freshness().is_some());
+        let replicas = || fresh_through.iter().filter(|_| self.registry.stamps().is_some());
         if rerouted {
             let unchanged: HashSet<_> = before.members().map(route).collect();
             let changed = topology.members().filter(|member| !unchanged.contains(&route(member)));
             let changed: HashSet<_> = changed.map(|member| &member.address).collect();
             for (address, &epoch) in replicas() {
-                let node = self.fleet.node(address);
+                let node = self.registry.node(address);
                 node.set_fresh_through(if changed.contains(address) {
                     0
                 } else {
@@ -213,18 +214,18 @@ impl Watch {
             }
         }
         let mut events: Vec<_> =
-            self.survey.restarted.drain(..).map(TopologyEvent::Restarted).collect();
-        if scanned || rerouted {
+            self.prober.restarted.drain(..).map(TopologyEvent::Restarted).collect();
+        if refreshed || rerouted {
             for address in replaced(&before, topology) {
                 let (node, patience) =
-                    (self.fleet.node(address), self.fleet.config().stall_timeout);
+                    (self.registry.node(address), self.registry.config().stall_timeout);
                 let is_overdue =
-                    self.survey.roster.due(address).is_some_and(|due| due <= Instant::now());
+                    self.prober.probes.due(address).is_some_and(|due| due <= Instant::now());
                 // A probe would be answered by the successor, where that has taken the address.
                 let mut primaries = topology.shards.iter().flat_map(|shard| &shard.primary);
                 let is_supplanted = primaries.any(|primary| primary.address == *address);
                 // One that answers will refuse the calls it holds, and those are then safe to resend.
-                self.farewells.spawn(async move {
+                self.replaced_checks.spawn(async move {
                     if is_overdue
                         || is_supplanted
                         || node.probe(&[&["PING"]], patience).await.is_err()
@@ -233,10 +234,11 @@ impl Watch {
                     }
                 });
             }
-            self.fleet.publish(topology.clone());
+            self.registry.publish(topology.clone());
             events.extend(changes(&before, topology));
         }
-        replicas().for_each(|(address, &epoch)| self.fleet.node(address).set_fresh_through(epoch));
+        replicas()
+            .for_each(|(address, &epoch)| self.registry.node(address).set_fresh_through(epoch));
         for event in events {
             match event {
                 TopologyEvent::Problem(Some(_)) | TopologyEvent::Restarted(_) => {

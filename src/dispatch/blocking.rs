@@ -8,16 +8,16 @@ use futures::future::{FutureExt, join_all};
 use tokio::time::timeout;
 
 use super::{
-    Dispatcher, Scope, Side,
-    exchange::Errand,
-    exclusive::Exclusive,
+    Dispatcher, ReadTarget, Scope,
+    exchange::NodeBatch,
+    exclusive::ExclusiveConnection,
     job::{Job, after},
     witness,
 };
 use crate::{
     Error, ErrorKind, Outcome, Result, Value,
     command::{Request, spec},
-    connection::{Answer, Break, Connection, Ticket},
+    connection::{BatchError, BatchReply, Connection, ReplyFuture},
     convert,
     node::Lease,
     resp::{Args, Reader},
@@ -53,8 +53,12 @@ impl Dispatcher {
         deadline: Instant,
     ) -> Result<()> {
         // A lagging replica's end would let in entries from before the call.
-        let side = if scope.side == Side::ByCommand { Side::Primary } else { scope.side };
-        let scope = Scope { side, ..scope.clone() };
+        let read_target = if scope.read_target == ReadTarget::ByCommand {
+            ReadTarget::Primary
+        } else {
+            scope.read_target
+        };
+        let scope = Scope { read_target, ..scope.clone() };
         let ends = stream_ends(read).map(|(key, at)| {
             let mut newest = Request::new(spec!("XREVRANGE"));
             newest.key(key);
@@ -78,30 +82,34 @@ impl Dispatcher {
 }
 
 impl Job<'_> {
-    /// Sends the errand on a connection from the pool.
-    pub(super) async fn send_blocking(&self, errand: &Errand, prelude: &[Args]) -> Result<Answer> {
+    /// Sends the batch on a connection from the pool.
+    pub(super) async fn send_blocking(
+        &self,
+        batch: &NodeBatch,
+        prelude: &[Args],
+    ) -> Result<BatchReply> {
         // The next round takes the time that was spent waiting here off the block time.
-        let patience = after(Instant::now(), self.dispatcher.fleet.config().stall_timeout);
-        let lease = Lease::take(&errand.server, patience.min(self.deadline)).await?;
+        let patience = after(Instant::now(), self.dispatcher.registry.config().stall_timeout);
+        let lease = Lease::take(&batch.server, patience.min(self.deadline)).await?;
         let connection = lease.connection();
-        let confirms = self.confirms(errand);
-        if confirms && let Err(broke) = self.cover_writes(connection, errand).await {
-            return Ok(Answer::broken(broke));
+        let confirms = self.confirms(batch);
+        if confirms && let Err(error) = self.cover_writes(connection, batch).await {
+            return Ok(BatchReply::broken(error));
         }
-        let ticket = self.submit(connection, errand, prelude).await?;
-        let dragonfly = connection.open_greeting().is_some_and(|greeting| greeting.dragonfly);
-        let mut answer = self.follow_primary(connection, errand, ticket).await;
+        let reply_future = self.submit(connection, batch, prelude).await?;
+        let dragonfly = connection.open_hello().is_some_and(|hello| hello.dragonfly);
+        let mut answer = self.follow_primary(connection, batch, reply_future).await;
         if confirms && let Err(doubt) = self.vouch(connection) {
             answer.frames.truncate(prelude.len());
-            answer.broke = Some(Break::Garbled(doubt));
-        } else if dragonfly && errand.units.len() == 1 {
+            answer.error = Some(BatchError::Garbled(doubt));
+        } else if dragonfly && batch.units.len() == 1 {
             // Redis tells a blocked client that it is no longer the primary. Dragonfly answers nil
             // after REPLTAKEOVER.
             let is_nil = |frame| Reader::new(frame).nil().unwrap_or(false);
             let is_early = answer.frames.first().is_some_and(is_nil)
                 && Instant::now() + ROUNDING < self.block_ends;
             if is_early {
-                self.dispatcher.fleet.request_refresh();
+                self.dispatcher.registry.request_refresh();
                 return Err(Error::new(
                     ErrorKind::Connection,
                     "the server stopped being the primary",
@@ -111,23 +119,23 @@ impl Job<'_> {
         Ok(answer)
     }
 
-    /// Sends the errand on the connection that the caller holds.
+    /// Sends the batch on the connection that the caller holds.
     pub(super) async fn send_exclusive(
         &self,
-        exclusive: &Exclusive,
-        errand: &Errand,
-    ) -> Result<Answer> {
+        exclusive: &ExclusiveConnection,
+        batch: &NodeBatch,
+    ) -> Result<BatchReply> {
         let connection = exclusive.lease.connection();
-        let ticket = self.submit(connection, errand, &[]).await?;
-        let mut unblock = Unblock(errand.blocks.then_some(connection));
+        let reply_future = self.submit(connection, batch, &[]).await?;
+        let mut unblock = Unblock(batch.blocks.then_some(connection));
         let answer = if exclusive.is_watching() {
-            self.follow_primary(connection, errand, ticket).await
+            self.follow_primary(connection, batch, reply_future).await
         } else {
-            ticket.await
+            reply_future.await
         };
-        unblock.0.take_if(|_| answer.broke.is_none());
+        unblock.0.take_if(|_| answer.error.is_none());
         // Nothing else would ever give this socket up, and its write could run after later ones.
-        if matches!(answer.broke, Some(Break::Expired)) && self.has_effect(errand) {
+        if matches!(answer.error, Some(BatchError::Expired)) && self.has_effect(batch) {
             connection.sever();
         }
         Ok(answer)
@@ -137,29 +145,29 @@ impl Job<'_> {
     pub(super) async fn follow_primary(
         &self,
         connection: &Connection,
-        errand: &Errand,
-        mut ticket: Ticket,
-    ) -> Answer {
-        let fleet = &self.dispatcher.fleet;
+        batch: &NodeBatch,
+        mut reply_future: ReplyFuture,
+    ) -> BatchReply {
+        let registry = &self.dispatcher.registry;
         loop {
             let role = async {
-                self.replaced(errand).await;
-                witness::is_replica(&errand.server.node, fleet.config().connect_timeout).await
+                self.replaced(batch).await;
+                witness::is_replica(&batch.server.node, registry.config().connect_timeout).await
             };
             let role = tokio::select! {
                 biased;
-                answer = &mut ticket => return answer,
+                answer = &mut reply_future => return answer,
                 role = role => role,
             };
-            if let Ok(answer) = timeout(fleet.config().stall_timeout, &mut ticket).await {
+            if let Ok(answer) = timeout(registry.config().stall_timeout, &mut reply_future).await {
                 return answer;
             }
             // Only a cluster's primary, which has lost just the slot, will yet send a redirect.
-            if !fleet.view().is_clustered() || !matches!(role, Ok(false)) {
+            if !registry.table().is_clustered() || !matches!(role, Ok(false)) {
                 break;
             }
         }
         connection.sever();
-        ticket.await
+        reply_future.await
     }
 }

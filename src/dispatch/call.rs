@@ -13,30 +13,30 @@ use super::{
     Dispatcher, Scope,
     first::{self, FirstAttempt},
     job::{self, Job},
-    route::{Leaning, Route},
+    route::{ReplicaPolicy, Route},
 };
 use crate::{
     Result,
     command::Request,
-    connection::{Answer, Ticket},
-    routing::Patience,
+    connection::{BatchReply, ReplyFuture},
+    routing::OnStall,
 };
 
 pub(crate) struct Call<'a> {
     dispatcher: &'a Dispatcher,
     scope: &'a Scope,
     request: Request,
-    stage: Stage<'a>,
+    stage: CallState<'a>,
 }
 
-enum Stage<'a> {
+enum CallState<'a> {
     Unsent,
-    Sent(Flight),
+    Sent(InFlight),
     Retrying(BoxFuture<'a, Result<Bytes>>),
 }
 
-struct Flight {
-    ticket: Ticket,
+struct InFlight {
+    reply_future: ReplyFuture,
     started: Instant,
     on_replica: bool,
 }
@@ -44,7 +44,7 @@ struct Flight {
 impl<'a> Call<'a> {
     #[inline]
     pub(super) fn new(dispatcher: &'a Dispatcher, scope: &'a Scope, request: Request) -> Self {
-        Self { dispatcher, scope, request, stage: Stage::Unsent }
+        Self { dispatcher, scope, request, stage: CallState::Unsent }
     }
 
     pub(crate) fn request(&self) -> &Request {
@@ -53,34 +53,36 @@ impl<'a> Call<'a> {
 
     /// Queues the command if it is an ordinary one and its connection is ready.
     #[inline]
-    fn send(&mut self, waker: &Waker) -> Option<Flight> {
+    fn send(&mut self, waker: &Waker) -> Option<InFlight> {
         let Self { dispatcher, scope, request, .. } = self;
         if !dispatcher.is_ordinary(scope, request) {
             return None;
         }
-        let view = dispatcher.fleet.view();
+        let table = dispatcher.registry.table();
         let Route { server, on_replica, has_sibling } =
-            dispatcher.first_route(&view, scope, request, Leaning::None, || fastrand::usize(..))?;
+            dispatcher
+                .first_route(&table, scope, request, ReplicaPolicy::Any, || fastrand::usize(..))?;
         let started = Instant::now();
         let deadline =
-            job::after(started, request.timeout.unwrap_or(dispatcher.fleet.config().timeout));
-        let patience = Patience::of(request.flags, on_replica, has_sibling);
-        let ticket = dispatcher.first_offer(
+            job::after(started, request.timeout.unwrap_or(dispatcher.registry.config().timeout));
+        let patience = OnStall::of(request.flags, on_replica, has_sibling);
+        let reply_future = dispatcher.first_offer(
             server,
             on_replica,
             (deadline, patience),
             Some(waker),
             [&*request].into_iter(),
         )?;
-        Some(Flight { ticket, started, on_replica })
+        Some(InFlight { reply_future, started, on_replica })
     }
 
     #[cold]
-    fn retry(&mut self, answer: Option<Answer>) {
+    fn retry(&mut self, answer: Option<BatchReply>) {
         let first = match (&self.stage, answer) {
-            (Stage::Sent(Flight { ticket, started, on_replica }), Some(answer)) => {
-                let server =
-                    self.dispatcher.last_server(self.dispatcher.fleet.node(ticket.address()));
+            (CallState::Sent(InFlight { reply_future, started, on_replica }), Some(answer)) => {
+                let server = self
+                    .dispatcher
+                    .last_server(self.dispatcher.registry.node(reply_future.address()));
                 Some(FirstAttempt::of_one(server, *on_replica, *started, answer))
             }
             _ => None,
@@ -102,7 +104,7 @@ impl<'a> Call<'a> {
         // Enough stays behind to name the command, should its reply not convert.
         let name = self.request.name_only();
         let request = std::mem::replace(&mut self.request, name);
-        self.stage = Stage::Retrying(run(self.dispatcher, self.scope, request));
+        self.stage = CallState::Retrying(run(self.dispatcher, self.scope, request));
     }
 }
 
@@ -113,22 +115,22 @@ impl Future for Call<'_> {
         let this = self.get_mut();
         loop {
             match &mut this.stage {
-                Stage::Unsent => match this.send(cx.waker()) {
+                CallState::Unsent => match this.send(cx.waker()) {
                     Some(flight) => {
-                        this.stage = Stage::Sent(flight);
+                        this.stage = CallState::Sent(flight);
                         return Poll::Pending;
                     }
                     None => this.retry(None),
                 },
-                Stage::Sent(flight) => {
-                    let mut answer = ready!(Pin::new(&mut flight.ticket).poll(cx));
+                CallState::Sent(flight) => {
+                    let mut answer = ready!(Pin::new(&mut flight.reply_future).poll(cx));
                     let doubtful = this.dispatcher.doubts(this.scope, flight.on_replica);
                     match answer.frames.pop() {
                         Some(frame) if first::is_final(&frame, doubtful) => {
                             if !flight.on_replica {
                                 this.dispatcher.wrote(&this.request);
                             }
-                            let telemetry = this.dispatcher.fleet.telemetry();
+                            let telemetry = this.dispatcher.registry.telemetry();
                             telemetry.finished(this.request.spec.name, flight.started);
                             return Poll::Ready(Ok(frame));
                         }
@@ -136,7 +138,7 @@ impl Future for Call<'_> {
                     }
                     this.retry(Some(answer));
                 }
-                Stage::Retrying(job) => return job.as_mut().poll(cx),
+                CallState::Retrying(job) => return job.as_mut().poll(cx),
             }
         }
     }

@@ -75,10 +75,11 @@ impl Dispatcher {
     /// out as it is and the question is put again next time.
     pub(super) async fn learn(&self, request: &mut Request, timeout: Duration) {
         let name = request.name().to_ascii_uppercase();
-        let server = self.shard(&self.fleet.view(), None).and_then(|shard| shard.primary.clone());
+        let server =
+            self.shard(&self.registry.table(), None).and_then(|shard| shard.primary.clone());
         let Some(server) = server.filter(|server| server.node.is_responsive()) else { return };
-        let greeting = tokio::time::timeout(timeout, server.node.greeting()).await;
-        if !matches!(greeting, Ok(Ok(greeting)) if !greeting.fragile) {
+        let hello = tokio::time::timeout(timeout, server.node.hello()).await;
+        if !matches!(hello, Ok(Ok(hello)) if !hello.fragile) {
             return;
         }
         let learned = match server.ask(&[Args::of(["COMMAND", "INFO", &name])], timeout).await {

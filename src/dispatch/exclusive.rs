@@ -12,38 +12,38 @@ use parking_lot::Mutex;
 use tokio::time::timeout_at;
 
 use super::{
-    Aim, Dispatcher, Scope, Side,
+    Destination, Dispatcher, ReadTarget, Scope,
     job::{PAUSE, after},
-    route::Leaning,
+    route::ReplicaPolicy,
 };
 use crate::{
     Address, Error, ErrorKind, Outcome, Result,
     command::{Flags, Request},
-    connection::{self, Refused, Terms, Ticket},
-    node::{Lease, Server},
+    connection::{self, ReplyFuture, SendOptions, SubmitError},
+    node::{Lease, Target},
     resp::Args,
     routing, slot,
     topology::Identity,
 };
 
-pub(crate) struct Exclusive {
+pub(crate) struct ExclusiveConnection {
     pub(crate) lease: Lease,
     /// `None` for a dedicated connection.
-    watch: Option<Watch>,
+    watch: Option<WatchedKeys>,
     /// Whether the user has sent MULTI and not ended it. Held while a batch is queued.
     in_multi: Mutex<bool>,
 }
 
-struct Watch {
+struct WatchedKeys {
     slot: Option<u16>,
     /// The watched keys, if an ASK led here. This node cannot speak for any others.
     asked_for: Option<Vec<Vec<u8>>>,
-    stage: Mutex<Stage>,
+    stage: Mutex<WatchState>,
 }
 
 /// How far one attempt at an optimistic transaction has come.
 #[derive(Clone)]
-pub(crate) enum Stage {
+pub(crate) enum WatchState {
     Reading,
     /// EXEC is on its way, or its outcome is unknown.
     Committing,
@@ -62,7 +62,7 @@ fn misuse(message: &'static str) -> Error {
     Error::new(ErrorKind::Usage, message)
 }
 
-impl Exclusive {
+impl ExclusiveConnection {
     /// For the keys of `watch`, which are in `slot`.
     pub(crate) fn watching(
         lease: Lease,
@@ -71,10 +71,13 @@ impl Exclusive {
         asking: bool,
     ) -> Arc<Self> {
         let asked_for = asking.then(|| watch.keys().map(<[u8]>::to_vec).collect());
-        Self::new(lease, Some(Watch { slot, asked_for, stage: Mutex::new(Stage::Reading) }))
+        Self::new(
+            lease,
+            Some(WatchedKeys { slot, asked_for, stage: Mutex::new(WatchState::Reading) }),
+        )
     }
 
-    fn new(lease: Lease, watch: Option<Watch>) -> Arc<Self> {
+    fn new(lease: Lease, watch: Option<WatchedKeys>) -> Arc<Self> {
         lease.set_dirty(true);
         Arc::new(Self { lease, watch, in_multi: Mutex::new(false) })
     }
@@ -93,7 +96,7 @@ impl Exclusive {
     }
 
     /// Moves a watch on to `next`, and gives the stage that it was in.
-    pub(crate) fn advance(&self, next: Stage) -> Option<Stage> {
+    pub(crate) fn advance(&self, next: WatchState) -> Option<WatchState> {
         self.watch.as_ref().map(|watch| std::mem::replace(&mut *watch.stage.lock(), next))
     }
 
@@ -102,12 +105,12 @@ impl Exclusive {
         let Some(watch) = &self.watch else { return };
         let mut stage = watch.stage.lock();
         let wrote_nothing = match *stage {
-            Stage::Reading => true,
-            Stage::Committing => at_exec && cause.outcome() == Outcome::NotApplied,
+            WatchState::Reading => true,
+            WatchState::Committing => at_exec && cause.outcome() == Outcome::NotApplied,
             _ => false,
         };
         if wrote_nothing {
-            *stage = Stage::Spoiled { cause: cause.clone(), asked };
+            *stage = WatchState::Spoiled { cause: cause.clone(), asked };
         }
     }
 
@@ -151,18 +154,20 @@ impl Exclusive {
         &self,
         requests: impl Iterator<Item = &'r Request>,
         atomic: bool,
-        submit: impl FnOnce(bool) -> Result<Ticket, Refused>,
-    ) -> Result<Ticket, Refused> {
-        let refuse = |why| Err(Refused::Ended(misuse(why)));
+        submit: impl FnOnce(bool) -> Result<ReplyFuture, SubmitError>,
+    ) -> Result<ReplyFuture, SubmitError> {
+        let refuse = |why| Err(SubmitError::Ended(misuse(why)));
         let mut was_in_multi = self.in_multi.lock();
         let mut stage = self.watch.as_ref().map(|watch| watch.stage.lock());
         match stage.as_deref() {
             None if atomic && *was_in_multi => {
                 return refuse("a MULTI is open on this connection; send EXEC or DISCARD first");
             }
-            None | Some(Stage::Reading) => {}
-            Some(Stage::Spoiled { cause, .. }) => return Err(Refused::Ended(cause.clone())),
-            Some(Stage::Over) => return refuse("this handle's `watch` has ended"),
+            None | Some(WatchState::Reading) => {}
+            Some(WatchState::Spoiled { cause, .. }) => {
+                return Err(SubmitError::Ended(cause.clone()));
+            }
+            Some(WatchState::Over) => return refuse("this handle's `watch` has ended"),
             Some(_) if atomic => return refuse("a `watch` closure can commit only once"),
             Some(_) => {}
         }
@@ -179,23 +184,25 @@ impl Exclusive {
                 _ => {}
             }
         }
-        let ticket = submit(alone)?;
+        let reply_future = submit(alone)?;
         *was_in_multi = in_multi;
         if let (Some(stage), true) = (&mut stage, atomic) {
-            **stage = Stage::Committing;
+            **stage = WatchState::Committing;
         }
-        Ok(ticket)
+        Ok(reply_future)
     }
 
     /// Whether the server said within `timeout` that the idle connection now watches nothing.
     pub(crate) async fn unwatch(&self, timeout: Duration) -> bool {
         let connection = self.lease.connection();
-        let terms = Terms::internal(after(Instant::now(), timeout), Identity::UNKNOWN);
+        let options = SendOptions::internal(after(Instant::now(), timeout), Identity::UNKNOWN);
         if connection.load() > 0 {
             return false;
         }
-        match connection.submit(terms, None, |batch| batch.push(&Args::of(["UNWATCH"]))) {
-            Ok(ticket) => ticket.await.frames.first().is_some_and(|frame| frame == "+OK\r\n"),
+        match connection.submit(options, None, |writer| writer.push(&Args::of(["UNWATCH"]))) {
+            Ok(reply_future) => {
+                reply_future.await.frames.first().is_some_and(|frame| frame == "+OK\r\n")
+            }
             Err(_) => false,
         }
     }
@@ -218,9 +225,9 @@ fn upsets_replies(name: &str) -> Option<&'static str> {
 
 impl Dispatcher {
     /// A connection that is never reused, whatever is done on it.
-    pub(crate) async fn dedicate(&self, scope: &Scope) -> Result<Arc<Exclusive>> {
-        let deadline = after(Instant::now(), self.fleet.config().timeout);
-        Ok(Exclusive::new(self.lease(scope, None, None, deadline).await?, None))
+    pub(crate) async fn dedicate(&self, scope: &Scope) -> Result<Arc<ExclusiveConnection>> {
+        let deadline = after(Instant::now(), self.registry.config().timeout);
+        Ok(ExclusiveConnection::new(self.lease(scope, None, None, deadline).await?, None))
     }
 
     /// An open connection to the node `named`, or else to the one that `scope` picks for `slot`.
@@ -231,27 +238,33 @@ impl Dispatcher {
         named: Option<&Address>,
         deadline: Instant,
     ) -> Result<Lease> {
-        let (slot, named) = match &scope.aim {
-            Aim::ByKeys => (slot, named),
-            Aim::Shard(aimed) => (slot.or(Some(*aimed)), named),
-            Aim::Node(node, _) => (slot, Some(node)),
-            Aim::Lease(_) => return Err(misuse("this handle already has a connection of its own")),
+        let (slot, named) = match &scope.destination {
+            Destination::ByKeys => (slot, named),
+            Destination::Shard(aimed) => (slot.or(Some(*aimed)), named),
+            Destination::Node(node, _) => (slot, Some(node)),
+            Destination::Lease(_) => {
+                return Err(misuse("this handle already has a connection of its own"));
+            }
         };
-        let leaning = if scope.side == Side::Replica { Leaning::None } else { Leaning::Primary };
+        let policy = if scope.read_target == ReadTarget::Replica {
+            ReplicaPolicy::Any
+        } else {
+            ReplicaPolicy::PrimaryOnly
+        };
         let mut failures = 0;
         loop {
-            let published = self.fleet.published();
+            let published = self.registry.published();
             if self.gate.is_shut() {
                 return Err(Error::closed());
             }
             let server = {
-                let view = self.fleet.view();
+                let table = self.registry.table();
                 match named {
-                    Some(address) => Ok(self.server_at(&view, scope, address)),
+                    Some(address) => Ok(self.server_at(&table, scope, address)),
                     None => self
-                        .route(&view, scope, slot, &[], leaning, || fastrand::usize(..))
+                        .route(&table, scope, slot, &[], policy, || fastrand::usize(..))
                         .map(|route| route.server.clone())
-                        .ok_or_else(|| self.unroutable(&view, slot)),
+                        .ok_or_else(|| self.unroutable(&table, slot)),
                 }
             };
             let cause = match async { self.open(&server?, deadline).await }.await {
@@ -261,21 +274,21 @@ impl Dispatcher {
             failures += 1;
             let resume = Instant::now() + routing::backoff(failures, PAUSE);
             let hopeless = matches!(cause.kind(), ErrorKind::Auth | ErrorKind::Config);
-            if hopeless || self.fleet.config().fail_fast || resume >= deadline {
+            if hopeless || self.registry.config().fail_fast || resume >= deadline {
                 return Err(cause);
             }
-            self.fleet.request_refresh();
+            self.registry.request_refresh();
             let _ = timeout_at(resume.into(), published).await;
         }
     }
 
-    async fn open(&self, server: &Server, deadline: Instant) -> Result<Lease> {
+    async fn open(&self, server: &Target, deadline: Instant) -> Result<Lease> {
         let lease = Lease::take(server, deadline).await?;
         let trouble = |kind, message| Error::new(kind, message).with_node(server.node.address());
-        let greeting = timeout_at(deadline.into(), lease.connection().greeting())
+        let hello = timeout_at(deadline.into(), lease.connection().hello())
             .await
             .map_err(|_| trouble(ErrorKind::Timeout, "timed out while connecting"))??;
-        if !server.identity.is_met_by(greeting.identity) {
+        if !server.identity.is_met_by(hello.identity) {
             lease.set_dirty(true);
             return Err(connection::stranger().with_node(server.node.address()));
         }

@@ -11,37 +11,37 @@ use std::{
 use bytes::Bytes;
 
 use super::{
-    Aim, Dispatcher, Scope, Side,
-    exchange::{self, Errand, Errands},
+    Destination, Dispatcher, ReadTarget, Scope,
+    exchange::{self, NodeBatch, NodeBatches},
     job::{self, Job},
-    route::{Leaning, Route},
+    route::{ReplicaPolicy, Route},
     witness,
 };
 use crate::{
     Result,
     command::{Fanout, Flags, Request},
-    connection::{Answer, Terms, Ticket},
-    node::{Server, View},
+    connection::{BatchReply, ReplyFuture, SendOptions},
+    node::{RoutingTable, Target},
     resp,
-    routing::{self, Patience},
+    routing::{self, OnStall},
 };
 
-/// What became of a job's requests before the job began. Those in no errand were not sent.
+/// What became of a job's requests before the job began. Those in no batch were not sent.
 pub(super) struct FirstAttempt {
     pub(super) started: Instant,
     /// Each request is a unit, with the same index.
-    pub(super) answers: Vec<(Errand, Answer)>,
+    pub(super) answers: Vec<(NodeBatch, BatchReply)>,
 }
 
 impl FirstAttempt {
     pub(super) fn of_one(
-        server: Server,
+        server: Target,
         on_replica: bool,
         started: Instant,
-        answer: Answer,
+        answer: BatchReply,
     ) -> Self {
-        let errand = Errand { units: vec![0], ..Errand::new(server, on_replica) };
-        Self { started, answers: vec![(errand, answer)] }
+        let batch = NodeBatch { units: vec![0], ..NodeBatch::new(server, on_replica) };
+        Self { started, answers: vec![(batch, answer)] }
     }
 }
 
@@ -55,12 +55,12 @@ impl Dispatcher {
     /// Completes `request`, and says whether it needs no more than a server's shared connection.
     #[inline]
     pub(super) fn is_ordinary(&self, scope: &Scope, request: &mut Request) -> bool {
-        matches!(scope.aim, Aim::ByKeys)
-            && !self.fleet.config().spans
+        matches!(scope.destination, Destination::ByKeys)
+            && !self.registry.config().spans
             && !self.gate.is_shut()
             && self.catalog.complete(request)
             && !request.flags.intersects(Flags::STATEFUL | Flags::CONFIRMS | Flags::CURSOR)
-            && request.preset().is_none()
+            && request.local_reply().is_none()
             && request.block().is_none()
             && !(request.flags.contains(Flags::SCRIPT) && witness::needs_evidence(request))
     }
@@ -69,20 +69,20 @@ impl Dispatcher {
     #[inline]
     pub(super) fn first_route<'v>(
         &self,
-        view: &'v View,
+        table: &'v RoutingTable,
         scope: &Scope,
         request: &Request,
-        leaning: Leaning,
+        policy: ReplicaPolicy,
         turn: impl FnOnce() -> usize,
     ) -> Option<Route<'v>> {
         let slot = match request.spec.fanout {
-            _ if !view.is_clustered() => None,
+            _ if !table.is_clustered() => None,
             Fanout::Shards | Fanout::Nodes => return None,
             Fanout::One | Fanout::Keys { .. } => routing::common_slot(request.keys()).ok()?,
         };
-        let route = self.route(view, scope, slot, slice::from_ref(request), leaning, turn)?;
+        let route = self.route(table, scope, slot, slice::from_ref(request), policy, turn)?;
         let needs_readonly =
-            route.on_replica && view.is_clustered() && !self.fleet.reads_replicas();
+            route.on_replica && table.is_clustered() && !self.registry.reads_replicas();
         (!needs_readonly).then_some(route)
     }
 
@@ -90,17 +90,17 @@ impl Dispatcher {
     #[inline]
     pub(super) fn first_offer<'r>(
         &self,
-        server: &Server,
+        server: &Target,
         on_replica: bool,
-        (deadline, patience): (Instant, Patience),
+        (deadline, patience): (Instant, OnStall),
         waker: Option<&Waker>,
         requests: impl Iterator<Item = &'r Request>,
-    ) -> Option<Ticket> {
+    ) -> Option<ReplyFuture> {
         let connection = server.node.connection();
         if server.node.with_overdue_writes(Some(connection)).next().is_some() {
             return None;
         }
-        let terms = Terms {
+        let options = SendOptions {
             deadline,
             identity: server.identity,
             primary_only: Some(server.leads),
@@ -108,22 +108,24 @@ impl Dispatcher {
             patience,
         };
         let mut write = None;
-        let ticket = connection.submit(terms, waker, |batch| {
+        let reply_future = connection.submit(options, waker, |writer| {
             for request in requests {
-                exchange::push(batch, request);
+                exchange::push(writer, request);
                 write = write.or(request.flags.contains(Flags::WRITE).then_some(request));
             }
         });
         if let Some(write) = write.filter(|_| !on_replica) {
-            self.fleet.ledger().note(&server.node, connection, || write.keys().next());
+            self.registry.written_servers().note(&server.node, connection, || write.keys().next());
         }
-        ticket.ok()
+        reply_future.ok()
     }
 
     /// Whether a server on this side may take a key that has migrated for a missing one.
     #[inline]
     pub(super) fn doubts(&self, scope: &Scope, on_replica: bool) -> bool {
-        on_replica && scope.side != Side::Replica && self.fleet.view().is_clustered()
+        on_replica
+            && scope.read_target != ReadTarget::Replica
+            && self.registry.table().is_clustered()
     }
 
     /// Gives a result for each of `requests`, through the retry loop only if that is needed.
@@ -133,29 +135,29 @@ impl Dispatcher {
         mut requests: Vec<Request>,
     ) -> Vec<Result<Bytes>> {
         let started = Instant::now();
-        let Some((errands, timeout)) = self.first_errands(scope, &mut requests) else {
+        let Some((batches, timeout)) = self.first_batches(scope, &mut requests) else {
             return Box::pin(Job::new(self, scope, requests, None).run(false)).await;
         };
         let _pass = self.gate.pass();
         let deadline = job::after(started, timeout);
-        let offer = |errand: Errand| {
-            let batch = errand.units.iter().map(|&index| &requests[index]);
-            let ticket = self.first_offer(
-                &errand.server,
-                errand.on_replica,
-                (deadline, errand.patience),
+        let offer = |batch: NodeBatch| {
+            let writer = batch.units.iter().map(|&index| &requests[index]);
+            let reply_future = self.first_offer(
+                &batch.server,
+                batch.on_replica,
+                (deadline, batch.patience),
                 None,
-                batch,
+                writer,
             )?;
-            Some((errand, ticket))
+            Some((batch, reply_future))
         };
-        let flights: Vec<_> = errands.into_iter().filter_map(offer).collect();
+        let flights: Vec<_> = batches.into_iter().filter_map(offer).collect();
         let (mut answers, mut finished) = (Vec::with_capacity(flights.len()), 0);
-        for (errand, ticket) in flights {
-            let answer = ticket.await;
-            let doubtful = self.doubts(scope, errand.on_replica);
+        for (batch, reply_future) in flights {
+            let answer = reply_future.await;
+            let doubtful = self.doubts(scope, batch.on_replica);
             finished += answer.frames.iter().filter(|frame| is_final(frame, doubtful)).count();
-            answers.push((errand, answer));
+            answers.push((batch, answer));
         }
         if finished < requests.len() {
             let first = FirstAttempt { started, answers };
@@ -163,37 +165,37 @@ impl Dispatcher {
         }
 
         let mut results = vec![Ok(Bytes::new()); if answers.len() == 1 { 0 } else { finished }];
-        for (errand, answer) in answers {
-            if !errand.on_replica {
-                errand.units.iter().for_each(|&index| self.wrote(&requests[index]));
+        for (batch, answer) in answers {
+            if !batch.on_replica {
+                batch.units.iter().for_each(|&index| self.wrote(&requests[index]));
             }
             let frames = answer.frames.into_vec().into_iter().map(Ok);
             if results.is_empty() {
                 results = frames.collect();
             } else {
-                errand
+                batch
                     .units
                     .into_iter()
                     .zip(frames)
                     .for_each(|(index, frame)| results[index] = frame);
             }
         }
-        self.fleet.telemetry().finished(job::operation(&requests), started);
+        self.registry.telemetry().finished(job::operation(&requests), started);
         results
     }
 
     /// The batches for `requests` and their timeout, if all can go at once.
-    fn first_errands(
+    fn first_batches(
         &self,
         scope: &Scope,
         requests: &mut [Request],
-    ) -> Option<(Vec<Errand>, Duration)> {
-        let (view, config) = (self.fleet.view(), self.fleet.config());
+    ) -> Option<(Vec<NodeBatch>, Duration)> {
+        let (table, config) = (self.registry.table(), self.registry.config());
         let (mut flags, mut size, mut timeout) = (Flags::empty(), 0, None);
         for request in &mut *requests {
             // These need a script loaded before them, or may be overtaken in a migrating slot.
             let needs_order =
-                request.script_sha().is_some() || (view.is_clustered() && request.keys.len() > 1);
+                request.script_sha().is_some() || (table.is_clustered() && request.keys.len() > 1);
             if needs_order || !self.is_ordinary(scope, request) {
                 return None;
             }
@@ -203,14 +205,14 @@ impl Dispatcher {
         if size > config.max_queued_bytes {
             return None;
         }
-        let (leaning, turn) = (scope.leaning(flags), fastrand::usize(..));
-        let mut errands = Errands::default();
+        let (policy, turn) = (scope.policy(flags), fastrand::usize(..));
+        let mut batches = NodeBatches::default();
         for (index, request) in requests.iter().enumerate() {
-            let route = self.first_route(&view, scope, request, leaning, || turn)?;
-            errands
+            let route = self.first_route(&table, scope, request, policy, || turn)?;
+            batches
                 .to(route)
-                .add(index, Patience::of(request.flags, route.on_replica, route.has_sibling));
+                .add(index, OnStall::of(request.flags, route.on_replica, route.has_sibling));
         }
-        Some((errands.into(), timeout.unwrap_or(config.timeout)))
+        Some((batches.into(), timeout.unwrap_or(config.timeout)))
     }
 }

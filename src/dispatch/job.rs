@@ -12,23 +12,23 @@ use futures::future::join_all;
 use tokio::time::{sleep_until, timeout_at};
 
 use super::{
-    Aim, Dispatcher, Scope,
-    exchange::{Errand, Errands},
+    Destination, Dispatcher, Scope,
+    exchange::{NodeBatch, NodeBatches},
     first::FirstAttempt,
-    paging::Tether,
-    plan::{self, Spread},
-    route::{Leaning, Route},
+    paging::CursorOwner,
+    plan::{self, SplitRequest},
+    route::{ReplicaPolicy, Route},
     unit::Unit,
 };
 use crate::{
     Error, ErrorKind, Outcome, Result,
     command::{Flags, Request},
-    node::{Server, View},
-    routing::{self, Overtaking, Patience},
+    node::{RoutingTable, Target},
+    routing::{self, OnStall, Overtaking},
     telemetry::CallSpan,
 };
 
-/// The longest pause between rounds. A new view ends a pause early.
+/// The longest pause between rounds. A new routing table ends a pause early.
 pub(super) const PAUSE: Duration = Duration::from_millis(50);
 
 /// Stands for "no limit" where an `Instant` is needed.
@@ -39,19 +39,19 @@ pub(super) struct Job<'a> {
     pub(super) scope: &'a Scope,
     pub(super) requests: Vec<Request>,
     pub(super) units: Vec<Unit>,
-    pub(super) spreads: Vec<Spread>,
+    pub(super) splits: Vec<SplitRequest>,
     pub(super) started: Instant,
     pub(super) deadline: Instant,
     /// When blocking commands have waited as long as they were asked to.
     pub(super) block_ends: Instant,
     /// What holds for all its units.
-    leaning: Leaning,
+    policy: ReplicaPolicy,
     /// A slot that the job uses is migrating.
-    pub(super) wary: bool,
+    pub(super) slot_migrating: bool,
     /// The most failures of any unit that must pause before its next attempt.
-    pub(super) setbacks: u32,
+    pub(super) backoff_step: u32,
     /// The job reads a page of a scan.
-    pub(super) tether: Option<Arc<Tether>>,
+    pub(super) cursor_owner: Option<Arc<CursorOwner>>,
     first: Option<FirstAttempt>,
     pub(super) span: CallSpan,
 }
@@ -85,14 +85,14 @@ impl<'a> Job<'a> {
             scope,
             requests,
             units: Vec::new(),
-            spreads: Vec::new(),
+            splits: Vec::new(),
             started,
-            deadline: after(started, timeout.unwrap_or(dispatcher.fleet.config().timeout)),
+            deadline: after(started, timeout.unwrap_or(dispatcher.registry.config().timeout)),
             block_ends: started,
-            leaning: Leaning::None,
-            wary: false,
-            setbacks: 0,
-            tether: None,
+            policy: ReplicaPolicy::Any,
+            slot_migrating: false,
+            backoff_step: 0,
+            cursor_owner: None,
             first,
             span: CallSpan::none(),
         }
@@ -100,27 +100,27 @@ impl<'a> Job<'a> {
 
     /// Gives a result for each request, or one for all if they are `atomic`.
     pub(super) async fn run(mut self, atomic: bool) -> Vec<Result<Bytes>> {
-        let Dispatcher { fleet, gate, .. } = self.dispatcher;
+        let Dispatcher { registry, gate, .. } = self.dispatcher;
         // Closing does not wait for a call that may block for ever.
         let _pass =
             self.requests.iter().all(|request| request.block().is_none()).then(|| gate.pass());
         let operation = if atomic { "MULTI" } else { operation(&self.requests) };
-        if fleet.config().spans {
+        if registry.config().spans {
             let name =
                 if operation.is_empty() { self.requests[0].name() } else { operation.into() };
-            self.span = CallSpan::new(&name, self.requests.len(), fleet.config().database);
+            self.span = CallSpan::new(&name, self.requests.len(), registry.config().database);
         }
         let results = self.work(atomic).await;
         let errors = || results.iter().filter_map(|result| result.as_ref().err());
         errors().take(1).for_each(|error| self.span.failed(error));
-        errors().for_each(|error| fleet.telemetry().failed(error));
-        fleet.telemetry().finished(operation, self.started);
+        errors().for_each(|error| registry.telemetry().failed(error));
+        registry.telemetry().finished(operation, self.started);
         results
     }
 
     async fn work(&mut self, atomic: bool) -> Vec<Result<Bytes>> {
         if let Some(FirstAttempt { answers, .. }) = self.first.take() {
-            let clustered = self.dispatcher.fleet.view().is_clustered();
+            let clustered = self.dispatcher.registry.table().is_clustered();
             let slot = |request: &Request| {
                 request.keys().next().filter(|_| clustered).map(crate::slot::of)
             };
@@ -130,10 +130,10 @@ impl<'a> Job<'a> {
                     .enumerate()
                     .map(|(index, request)| Unit::new(index, slot(request))),
             );
-            self.leaning =
-                self.scope.leaning(self.requests.iter().map(|request| request.flags).collect());
-            for (errand, answer) in answers {
-                self.settle(errand, answer, &mut VecDeque::new()).await;
+            self.policy =
+                self.scope.policy(self.requests.iter().map(|request| request.flags).collect());
+            for (batch, answer) in answers {
+                self.settle(batch, answer, &mut VecDeque::new()).await;
             }
         } else if let Err(error) = self.prepare(atomic).await {
             let named = |request: &Request| Err(error.clone().with_command(&request.name()));
@@ -151,10 +151,10 @@ impl<'a> Job<'a> {
                 break;
             }
             let mut again = VecDeque::new();
-            let errands = self.assign(&mut todo, &mut again);
-            let answers = join_all(errands.iter().map(|errand| self.exchange(errand))).await;
-            for (errand, answer) in errands.into_iter().zip(answers) {
-                self.settle(errand, answer, &mut again).await;
+            let batches = self.assign(&mut todo, &mut again);
+            let answers = join_all(batches.iter().map(|batch| self.exchange(batch))).await;
+            for (batch, answer) in batches.into_iter().zip(answers) {
+                self.settle(batch, answer, &mut again).await;
             }
             again.make_contiguous().sort_unstable();
             again.into_iter().rev().for_each(|unit| todo.push_front(unit));
@@ -164,19 +164,19 @@ impl<'a> Job<'a> {
 
     /// Plans the units, once the deployment's shape is known: a lazy client's first calls wait.
     async fn prepare(&mut self, atomic: bool) -> Result<()> {
-        let fleet = &self.dispatcher.fleet;
+        let registry = &self.dispatcher.registry;
         if self.dispatcher.gate.is_shut() {
             return Err(Error::closed());
         }
-        while fleet.view().shards().is_empty()
-            && matches!(self.scope.aim, Aim::ByKeys | Aim::Shard(_))
+        while registry.table().shards().is_empty()
+            && matches!(self.scope.destination, Destination::ByKeys | Destination::Shard(_))
         {
-            let cause = self.dispatcher.unroutable(&fleet.view(), None);
-            fleet.rejection().map_or(Ok(()), Err)?;
-            if fleet.config().fail_fast && !fleet.is_closed() {
+            let cause = self.dispatcher.unroutable(&registry.table(), None);
+            registry.rejection().map_or(Ok(()), Err)?;
+            if registry.config().fail_fast && !registry.is_closed() {
                 return Err(cause);
             }
-            self.setbacks = u32::MAX;
+            self.backoff_step = u32::MAX;
             self.pause()
                 .await
                 .map_err(|why| if why.kind() == ErrorKind::Closed { why } else { cause })?;
@@ -189,8 +189,8 @@ impl<'a> Job<'a> {
             }
             // Behind a pipeline's own write, the end of a stream is not known yet.
             if let Some(wait) = request.block().filter(|_| request.spec.name == "XREAD")
-                && !(atomic || flags.contains(Flags::WRITE) || request.preset().is_some())
-                && !matches!(self.scope.aim, Aim::Lease(_))
+                && !(atomic || flags.contains(Flags::WRITE) || request.local_reply().is_some())
+                && !matches!(self.scope.destination, Destination::Lease(_))
             {
                 let deadline = after(self.deadline, wait);
                 Box::pin(self.dispatcher.pin_stream_ends(self.scope, request, deadline)).await?;
@@ -198,46 +198,46 @@ impl<'a> Job<'a> {
             flags |= request.flags;
             block = block.saturating_add(request.block().unwrap_or_default());
         }
-        self.leaning = self.scope.leaning(flags);
+        self.policy = self.scope.policy(flags);
         if atomic {
             // A replica's "no such key" inside EXEC could not be confirmed on its own.
             if self.dispatcher.doubts(self.scope, true) {
-                self.leaning = Leaning::Primary;
+                self.policy = ReplicaPolicy::PrimaryOnly;
             }
             // Nothing blocks inside a transaction.
-            self.plan_transaction(&fleet.view());
+            self.plan_transaction(&registry.table());
         } else {
             (self.block_ends, self.deadline) =
                 (after(self.started, block), after(self.deadline, block));
             let mut importers = Vec::new();
-            if matches!(self.scope.aim, Aim::ByKeys)
-                && fleet.view().is_clustered()
+            if matches!(self.scope.destination, Destination::ByKeys)
+                && registry.table().is_clustered()
                 && self.requests.iter().any(plan::spans_all_keys)
             {
                 let left = self.deadline.saturating_duration_since(Instant::now());
-                let timeout = (left / 2).min(fleet.config().connect_timeout);
+                let timeout = (left / 2).min(registry.config().connect_timeout);
                 importers = Box::pin(self.dispatcher.importers(timeout)).await;
             }
-            self.plan_each(&fleet.view(), &importers);
+            self.plan_each(&registry.table(), &importers);
         }
         Ok(())
     }
 
     /// Backs off if the last round asked for it. Fails when there is to be no further round.
     async fn pause(&mut self) -> Result<()> {
-        let fleet = &self.dispatcher.fleet;
-        if self.setbacks > 0 && !fleet.is_closed() {
+        let registry = &self.dispatcher.registry;
+        if self.backoff_step > 0 && !registry.is_closed() {
             let until =
-                Instant::now() + routing::backoff(std::mem::take(&mut self.setbacks), PAUSE);
+                Instant::now() + routing::backoff(std::mem::take(&mut self.backoff_step), PAUSE);
             // An attempt that the deadline overtakes would turn a clear refusal into an unknown
             // outcome, so none starts at the last moment.
             if until + PAUSE.min((self.deadline - self.started) / 10) >= self.deadline {
                 Box::pin(sleep_until(self.deadline.into())).await;
             } else {
-                let _ = Box::pin(timeout_at(until.into(), fleet.published())).await;
+                let _ = Box::pin(timeout_at(until.into(), registry.published())).await;
             }
         }
-        if fleet.is_closed() {
+        if registry.is_closed() {
             return Err(Error::closed());
         }
         if Instant::now() >= self.deadline {
@@ -256,7 +256,7 @@ impl<'a> Job<'a> {
     /// Ends a unit that was waiting for another attempt, with the most telling error.
     fn give_up(&mut self, index: usize, why: &Error) {
         let error = match self.units[index]
-            .trail()
+            .retries()
             .cause
             .take()
             .filter(|_| why.kind() == ErrorKind::Timeout)
@@ -275,20 +275,24 @@ impl<'a> Job<'a> {
     /// Gives a unit its final error.
     pub(super) fn fail(&mut self, index: usize, error: Error) {
         let unit = &mut self.units[index];
-        let unsure = unit.trail().may_have_run && error.outcome() == Outcome::NotApplied;
+        let unsure = unit.retries().may_have_run && error.outcome() == Outcome::NotApplied;
         let error = if unsure { error.with_outcome(Outcome::Unknown) } else { error };
         unit.result = Some(Err(unit.blame(&self.requests, error)));
     }
 
     /// Takes as many units from the front of `todo` as can go at once, and groups them by server.
     /// Those with nowhere to go are put in `again`.
-    fn assign(&mut self, todo: &mut VecDeque<usize>, again: &mut VecDeque<usize>) -> Vec<Errand> {
-        let fleet = &self.dispatcher.fleet;
-        let view = fleet.view();
+    fn assign(
+        &mut self,
+        todo: &mut VecDeque<usize>,
+        again: &mut VecDeque<usize>,
+    ) -> Vec<NodeBatch> {
+        let registry = &self.dispatcher.registry;
+        let table = registry.table();
         let turn = fastrand::usize(..);
         let mut overtaking =
-            (view.is_clustered() && todo.len() > 1).then(|| Overtaking::new(self.wary));
-        let mut errands = Errands::default();
+            (table.is_clustered() && todo.len() > 1).then(|| Overtaking::new(self.slot_migrating));
+        let mut batches = NodeBatches::default();
         let mut round = None;
         while let Some(&index) = todo.front() {
             let unit = &self.units[index];
@@ -303,51 +307,51 @@ impl<'a> Job<'a> {
             if *round.get_or_insert(waits_for) != waits_for {
                 break;
             }
-            let trail = unit.trail.as_deref();
-            let leaning = match self.leaning {
-                Leaning::None => trail.map(|trail| trail.leaning).unwrap_or_default(),
+            let retries = unit.retries.as_deref();
+            let policy = match self.policy {
+                ReplicaPolicy::Any => retries.map(|retries| retries.policy).unwrap_or_default(),
                 of_job => of_job,
             };
-            let named = self.named_server(&view, unit);
+            let named = self.named_server(&table, unit);
             let route = match &named {
                 Some(server) => Some(Route { server, on_replica: false, has_sibling: false }),
-                None => {
-                    self.tether.as_ref().and_then(|it| it.route(&view, leaning)).or_else(|| {
+                None => self.cursor_owner.as_ref().and_then(|it| it.route(&table, policy)).or_else(
+                    || {
                         self.dispatcher.route(
-                            &view,
+                            &table,
                             self.scope,
                             unit.slot,
                             requests,
-                            leaning,
+                            policy,
                             || turn,
                         )
-                    })
-                }
+                    },
+                ),
             };
             let Some(route) = route else {
                 todo.pop_front();
-                let cause = trail
-                    .and_then(|trail| trail.cause.clone())
-                    .filter(|_| leaning == Leaning::NotPrimary);
+                let cause = retries
+                    .and_then(|retries| retries.cause.clone())
+                    .filter(|_| policy == ReplicaPolicy::ReplicasOnly);
                 self.hold(
                     index,
-                    cause.unwrap_or_else(|| self.dispatcher.unroutable(&view, unit.slot)),
+                    cause.unwrap_or_else(|| self.dispatcher.unroutable(&table, unit.slot)),
                     again,
                 );
                 continue;
             };
-            let errand = errands.to(route);
-            if errand.size >= fleet.config().max_queued_bytes {
+            let batch = batches.to(route);
+            if batch.size >= registry.config().max_queued_bytes {
                 break;
             }
             todo.pop_front();
-            let may_move = route.has_sibling && leaning == Leaning::None;
-            errand.add(index, Patience::of(unit.flags(&self.requests), route.on_replica, may_move));
+            let may_move = route.has_sibling && policy == ReplicaPolicy::Any;
+            batch.add(index, OnStall::of(unit.flags(&self.requests), route.on_replica, may_move));
             for request in &mut self.requests[unit.requests.clone()] {
-                errand.size += request.args.size();
+                batch.size += request.args.size();
                 if let Some(block) = request.block().filter(|_| !unit.atomic) {
-                    errand.blocks = true;
-                    if block < FOR_EVER && trail.is_some_and(|trail| trail.failures > 0) {
+                    batch.blocks = true;
+                    if block < FOR_EVER && retries.is_some_and(|retries| retries.failures > 0) {
                         request.shorten_block(
                             block.min(self.block_ends.saturating_duration_since(Instant::now())),
                         );
@@ -355,27 +359,27 @@ impl<'a> Job<'a> {
                 }
             }
         }
-        errands.into()
+        batches.into()
     }
 
     /// The server that a lease, an ASK or the caller has fixed.
     #[inline]
-    fn named_server(&self, view: &View, unit: &Unit) -> Option<Server> {
-        if let Aim::Lease(lease) = &self.scope.aim {
+    fn named_server(&self, table: &RoutingTable, unit: &Unit) -> Option<Target> {
+        if let Destination::Lease(lease) = &self.scope.destination {
             return Some(lease.lease.server().clone());
         }
-        Some(self.dispatcher.server_at(view, self.scope, unit.named_node()?))
+        Some(self.dispatcher.server_at(table, self.scope, unit.named_node()?))
     }
 
     /// Keeps a unit that has nowhere to go for a later round, unless the caller wants it back.
     fn hold(&mut self, index: usize, cause: Error, again: &mut VecDeque<usize>) {
-        if self.dispatcher.fleet.config().fail_fast {
+        if self.dispatcher.registry.config().fail_fast {
             return self.fail(index, cause);
         }
-        let trail = self.units[index].trail();
-        trail.failures += 1;
-        trail.cause = Some(cause);
-        self.setbacks = self.setbacks.max(trail.failures);
+        let retries = self.units[index].retries();
+        retries.failures += 1;
+        retries.cause = Some(cause);
+        self.backoff_step = self.backoff_step.max(retries.failures);
         again.push_back(index);
     }
 }

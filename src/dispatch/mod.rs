@@ -1,4 +1,4 @@
-//! The request path, the same for every topology. It reads the view and runs in the caller's
+//! The request path, the same for every topology. It reads the routing table and runs in the caller's
 //! future.
 //!
 //! Work is cut into units: commands that travel and are retried together. [`job`] holds the one
@@ -28,25 +28,25 @@ use bytes::Bytes;
 
 pub(crate) use self::{
     call::Call,
-    exclusive::{Exclusive, Stage},
+    exclusive::{ExclusiveConnection, WatchState},
     job::after,
     observers::WriteObserver,
-    paging::Walk,
-    turns::{Turn, Turns},
+    paging::ScanState,
+    turns::{KeyPermit, KeyQueues},
 };
 use self::{catalog::Catalog, job::Job, observers::Observers, paging::Cursors, shutdown::Gate};
 use crate::{
     Address, Result,
     command::{Flags, Request},
-    connection::Answer,
-    node::{Fleet, Node},
+    connection::BatchReply,
+    node::{Node, NodeRegistry},
     topology::Identity,
 };
 
 pub(crate) struct Dispatcher {
-    pub(crate) fleet: Arc<Fleet>,
+    pub(crate) registry: Arc<NodeRegistry>,
     pub(crate) catalog: Catalog,
-    pub(crate) turns: Turns,
+    pub(crate) turns: KeyQueues,
     cursors: Cursors,
     /// Where this client sends commands that any shard could answer. It differs between clients,
     /// which spreads them, and stays the same for one, which keeps its messages in order.
@@ -58,15 +58,15 @@ pub(crate) struct Dispatcher {
 /// What a handle adds to every call made through it.
 #[derive(Clone, Default)]
 pub(crate) struct Scope {
-    pub(crate) side: Side,
-    pub(crate) aim: Aim,
+    pub(crate) read_target: ReadTarget,
+    pub(crate) destination: Destination,
     /// Replicas must be fresh through this epoch, whatever the keys.
     pub(crate) floor: u64,
 }
 
 /// Which of a shard's servers to use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Side {
+pub(crate) enum ReadTarget {
     /// As the command and the settings say.
     #[default]
     ByCommand,
@@ -76,7 +76,7 @@ pub(crate) enum Side {
 
 /// Which shard or node to use.
 #[derive(Clone, Default)]
-pub(crate) enum Aim {
+pub(crate) enum Destination {
     /// As the keys and the command's fan-out say.
     #[default]
     ByKeys,
@@ -85,15 +85,15 @@ pub(crate) enum Aim {
     /// This node, whatever it answers. It must show the identity, unless the topology has a newer one.
     Node(Address, Identity),
     /// This connection. Commands may leave state on it, and none is sent twice.
-    Lease(Arc<Exclusive>),
+    Lease(Arc<ExclusiveConnection>),
 }
 
 impl Dispatcher {
-    pub(crate) fn new(fleet: Arc<Fleet>) -> Self {
+    pub(crate) fn new(registry: Arc<NodeRegistry>) -> Self {
         Self {
-            fleet,
+            registry,
             catalog: Catalog::default(),
-            turns: Turns::default(),
+            turns: KeyQueues::default(),
             cursors: Cursors::default(),
             home: fastrand::u16(..).into(),
             gate: Gate::default(),
@@ -114,7 +114,7 @@ impl Dispatcher {
         request: Request,
         node: Arc<Node>,
         started: Instant,
-        answer: Answer,
+        answer: BatchReply,
     ) -> Result<Bytes> {
         let first = first::FirstAttempt::of_one(self.last_server(node), false, started, answer);
         job::only(Job::new(self, scope, vec![request], Some(first)).run(false).await)
@@ -132,7 +132,7 @@ impl Dispatcher {
         self.attempt_all(scope, requests).await
     }
 
-    /// Runs `requests` between MULTI and EXEC, and gives EXEC's reply. None may have a preset.
+    /// Runs `requests` between MULTI and EXEC, and gives EXEC's reply. None may have a local reply.
     pub(crate) async fn transaction(&self, scope: &Scope, requests: Vec<Request>) -> Result<Bytes> {
         job::only(Job::new(self, scope, requests, None).run(true).await)
     }
@@ -144,10 +144,10 @@ impl Dispatcher {
             return;
         }
         self.observers.tell(request);
-        if let Some(freshness) = self.fleet.freshness() {
+        if let Some(stamps) = self.registry.stamps() {
             // Nothing keeps a script to the keys that it declared.
             let knows_keys = !request.flags.contains(Flags::SCRIPT);
-            freshness.stamp(request.keys().take_while(|_| knows_keys));
+            stamps.stamp(request.keys().take_while(|_| knows_keys));
         }
     }
 }

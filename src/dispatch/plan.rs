@@ -6,18 +6,18 @@ use std::{ops::Range, slice, time::Duration};
 
 use bytes::Bytes;
 
-use super::{Aim, Dispatcher, job::Job, unit::Unit};
+use super::{Destination, Dispatcher, job::Job, unit::Unit};
 use crate::{
     Address, Error, ErrorKind, Result,
     command::{Fanout, Flags, Request},
-    node::View,
+    node::RoutingTable,
     resp::{Args, Reader},
     routing::{self, Part},
     topology,
 };
 
 /// The units that one request was spread over.
-pub(super) struct Spread {
+pub(super) struct SplitRequest {
     request: usize,
     units: Range<usize>,
     part_of_key: Vec<usize>,
@@ -32,39 +32,39 @@ pub(super) fn spans_all_keys(request: &Request) -> bool {
 impl Dispatcher {
     /// The primaries that may be importing their first slot. There are none if the server does not say.
     pub(super) async fn importers(&self, timeout: Duration) -> Vec<Address> {
-        let view = self.fleet.view().clone();
+        let table = self.registry.table().clone();
         let ask = async {
-            let server = self.shard(&view, None)?.primary.as_ref()?;
+            let server = self.shard(&table, None)?.primary.as_ref()?;
             // Dragonfly's source keeps a slot's keys until all have been copied.
-            server.node.greeting().await.ok().filter(|greeting| !greeting.dragonfly)?;
+            server.node.hello().await.ok().filter(|hello| !hello.dragonfly)?;
             let reply = server.ask(&[Args::of(["CLUSTER", "NODES"])], timeout).await.ok()?.pop()?;
             let text = String::from_utf8_lossy(Reader::new(&reply).bytes().ok()?);
-            let locate = |announced| self.fleet.config().map_address(announced);
+            let locate = |announced| self.registry.config().map_address(announced);
             Some(topology::primaries_without_slots(&text, server.node.address(), locate))
         };
         let mut found = tokio::time::timeout(timeout, ask).await.ok().flatten().unwrap_or_default();
-        // The view may still, or already, give one of them slots.
-        let view = self.fleet.view();
-        found.retain(|at| view.servers().all(|server| server.node.address() != at));
+        // The routing table may still, or already, give one of them slots.
+        let table = self.registry.table();
+        found.retain(|at| table.servers().all(|server| server.node.address() != at));
         found
     }
 }
 
 impl Job<'_> {
     /// One unit for each request, or several in a cluster. `importers` may hold keys and no slot.
-    pub(super) fn plan_each(&mut self, view: &View, importers: &[Address]) {
-        if matches!(self.scope.aim, Aim::Lease(_)) {
+    pub(super) fn plan_each(&mut self, table: &RoutingTable, importers: &[Address]) {
+        if matches!(self.scope.destination, Destination::Lease(_)) {
             // Nothing is sent twice on a lease, and a MULTI may be open on it.
             self.requests.iter_mut().for_each(|request| _ = request.inline_script());
         }
         self.units.reserve(self.requests.len());
         for index in 0..self.requests.len() {
             let request = &self.requests[index];
-            let settled = match request.preset() {
+            let settled = match request.local_reply() {
                 Some(result) => Some(result.clone()),
                 None => self
                     .check(request, false)
-                    .and_then(|()| self.plan_one(view, importers, index))
+                    .and_then(|()| self.plan_one(table, importers, index))
                     .err()
                     .map(Err),
             };
@@ -77,7 +77,7 @@ impl Job<'_> {
     }
 
     /// One unit for all the requests.
-    pub(super) fn plan_transaction(&mut self, view: &View) {
+    pub(super) fn plan_transaction(&mut self, table: &RoutingTable) {
         // A NOSCRIPT inside EXEC would come after the other commands had run.
         self.requests.iter_mut().for_each(|request| _ = request.inline_script());
         let requests = &self.requests;
@@ -85,7 +85,7 @@ impl Job<'_> {
             self.check(request, true).map_err(|error| error.with_command(&request.name()))
         });
         let mut unit = Unit { requests: 0..requests.len(), atomic: true, ..self.unit(0, None) };
-        match checked.and_then(|()| self.slot(view, requests)) {
+        match checked.and_then(|()| self.slot(table, requests)) {
             Ok(slot) => unit.slot = slot,
             Err(error) => unit.result = Some(Err(unit.blame(requests, error))),
         }
@@ -98,8 +98,8 @@ impl Job<'_> {
             let message = "a server does not wait inside a transaction; send this after it";
             return Err(Error::new(ErrorKind::Usage, message));
         }
-        match &self.scope.aim {
-            Aim::Lease(lease) => lease.check(request, atomic)?,
+        match &self.scope.destination {
+            Destination::Lease(lease) => lease.check(request, atomic)?,
             _ if request.flags.contains(Flags::STATEFUL) => return Err(request.refusal()),
             _ => {}
         }
@@ -112,36 +112,42 @@ impl Job<'_> {
     #[inline]
     fn unit(&self, request: usize, slot: Option<u16>) -> Unit {
         let mut unit = Unit::new(request, slot);
-        match &self.scope.aim {
-            Aim::Node(node, _) => unit.trail().pinned = Some(node.clone()),
-            Aim::Lease(lease) => unit.trail().asked = lease.asking().cloned(),
-            Aim::ByKeys | Aim::Shard(_) => {}
+        match &self.scope.destination {
+            Destination::Node(node, _) => unit.retries().pinned = Some(node.clone()),
+            Destination::Lease(lease) => unit.retries().asked = lease.asking().cloned(),
+            Destination::ByKeys | Destination::Shard(_) => {}
         }
         unit
     }
 
     #[inline]
-    fn slot(&self, view: &View, unit: &[Request]) -> Result<Option<u16>> {
-        if !view.is_clustered() {
+    fn slot(&self, table: &RoutingTable, unit: &[Request]) -> Result<Option<u16>> {
+        if !table.is_clustered() {
             return Ok(None);
         }
-        let aimed = match &self.scope.aim {
-            Aim::Shard(slot) => Some(*slot),
-            Aim::Lease(lease) => lease.slot(),
-            Aim::ByKeys | Aim::Node(..) => None,
+        let aimed = match &self.scope.destination {
+            Destination::Shard(slot) => Some(*slot),
+            Destination::Lease(lease) => lease.slot(),
+            Destination::ByKeys | Destination::Node(..) => None,
         };
         Ok(routing::common_slot(unit.iter().flat_map(Request::keys))?.or(aimed))
     }
 
     #[inline]
-    fn plan_one(&mut self, view: &View, importers: &[Address], index: usize) -> Result<()> {
+    fn plan_one(
+        &mut self,
+        table: &RoutingTable,
+        importers: &[Address],
+        index: usize,
+    ) -> Result<()> {
         let request = &self.requests[index];
         let first = self.units.len();
         let mut part_of_key = Vec::new();
-        let everywhere = view.is_clustered() && matches!(self.scope.aim, Aim::ByKeys);
-        match (request.spec.fanout, self.slot(view, slice::from_ref(request))) {
+        let everywhere =
+            table.is_clustered() && matches!(self.scope.destination, Destination::ByKeys);
+        match (request.spec.fanout, self.slot(table, slice::from_ref(request))) {
             (Fanout::Shards, _)
-                if everywhere && view.topology().partial && spans_all_keys(request) =>
+                if everywhere && table.topology().partial && spans_all_keys(request) =>
             {
                 let message =
                     "without CLUSTER SLOTS some shards may be unknown; allow it, or use `on_node`";
@@ -151,11 +157,11 @@ impl Job<'_> {
                 let importers = importers.iter().filter(|_| spans_all_keys(request));
                 self.units.extend(importers.map(|at| Unit::new(index, None).pinned(Some(at))));
                 self.units.extend(
-                    view.slot_per_shard().into_iter().map(|slot| Unit::new(index, Some(slot))),
+                    table.slot_per_shard().into_iter().map(|slot| Unit::new(index, Some(slot))),
                 );
             }
             (Fanout::Nodes, _) if everywhere => {
-                let members = view.topology().members();
+                let members = table.topology().members();
                 self.units.extend(
                     members.map(|member| Unit::new(index, None).pinned(Some(&member.address))),
                 );
@@ -177,7 +183,11 @@ impl Job<'_> {
         if self.units.len() == first {
             return Err(Error::new(ErrorKind::Unavailable, "no node serves any slot"));
         }
-        self.spreads.push(Spread { request: index, units: first..self.units.len(), part_of_key });
+        self.splits.push(SplitRequest {
+            request: index,
+            units: first..self.units.len(),
+            part_of_key,
+        });
         Ok(())
     }
 
@@ -186,7 +196,7 @@ impl Job<'_> {
         let mut results = Vec::with_capacity(self.units.len());
         let mut of_units = self.units.drain(..).filter_map(|unit| unit.result);
         let mut taken = 0;
-        for Spread { request, units, part_of_key } in self.spreads.drain(..) {
+        for SplitRequest { request, units, part_of_key } in self.splits.drain(..) {
             results.extend(of_units.by_ref().take(units.start - taken));
             let request = &self.requests[request];
             let merged = routing::merge(

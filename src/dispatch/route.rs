@@ -1,19 +1,19 @@
-//! Picks the server for a unit from the current view.
+//! Picks the server for a unit from the current routing table.
 
 use std::sync::Arc;
 
-use super::{Aim, Dispatcher, Scope, Side};
+use super::{Destination, Dispatcher, ReadTarget, Scope};
 use crate::{
     Address, Error, ErrorKind,
     command::{Flags, Request},
-    node::{LiveShard, Node, Server, View},
+    node::{Node, RoutingTable, ShardTargets, Target},
     routing::{self, Choice},
     topology::Identity,
 };
 
 #[derive(Clone, Copy)]
 pub(super) struct Route<'v> {
-    pub(super) server: &'v Server,
+    pub(super) server: &'v Target,
     pub(super) on_replica: bool,
     /// Another replica could have served as well.
     pub(super) has_sibling: bool,
@@ -21,66 +21,75 @@ pub(super) struct Route<'v> {
 
 /// What earlier attempts, or the rest of a pipeline, rule out.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Leaning {
+pub(super) enum ReplicaPolicy {
     #[default]
-    None,
-    Primary,
+    Any,
+    PrimaryOnly,
     /// It may have stalled a replica, and must not do the same to the primary.
-    NotPrimary,
+    ReplicasOnly,
 }
 
 impl Scope {
     /// Reads must not pass the writes before them, so a job that writes keeps to primaries.
-    pub(super) fn leaning(&self, flags: Flags) -> Leaning {
-        let writes = flags.contains(Flags::WRITE) && self.side == Side::ByCommand;
-        if writes { Leaning::Primary } else { Leaning::None }
+    pub(super) fn policy(&self, flags: Flags) -> ReplicaPolicy {
+        let writes = flags.contains(Flags::WRITE) && self.read_target == ReadTarget::ByCommand;
+        if writes { ReplicaPolicy::PrimaryOnly } else { ReplicaPolicy::Any }
     }
 }
 
 impl Dispatcher {
     /// The shard for `slot`, or any that is answering.
     #[inline]
-    pub(crate) fn shard<'v>(&self, view: &'v View, slot: Option<u16>) -> Option<&'v LiveShard> {
+    pub(crate) fn shard<'v>(
+        &self,
+        table: &'v RoutingTable,
+        slot: Option<u16>,
+    ) -> Option<&'v ShardTargets> {
         match slot {
-            None if view.shards().len() > 1 => {
-                let (before, from) = view.shards().split_at(self.home % view.shards().len());
-                let answers = |shard: &&LiveShard| {
+            None if table.shards().len() > 1 => {
+                let (before, from) = table.shards().split_at(self.home % table.shards().len());
+                let answers = |shard: &&ShardTargets| {
                     shard.primary.as_ref().is_some_and(|primary| primary.node.is_responsive())
                 };
                 from.iter().chain(before).find(answers).or(from.first())
             }
-            None => view.shards().first(),
-            Some(slot) => view.shard(slot),
+            None => table.shards().first(),
+            Some(slot) => table.shard(slot),
         }
     }
 
     /// The server that an ASK, a fan-out or the caller has named.
-    pub(super) fn server_at(&self, view: &View, scope: &Scope, address: &Address) -> Server {
-        let node = self.fleet.guest(address);
-        if let Some(primary) = view.primary(0).filter(|it| Arc::ptr_eq(&it.node, &node)) {
+    pub(super) fn server_at(
+        &self,
+        table: &RoutingTable,
+        scope: &Scope,
+        address: &Address,
+    ) -> Target {
+        let node = self.registry.named_node(address);
+        if let Some(primary) = table.primary(0).filter(|it| Arc::ptr_eq(&it.node, &node)) {
             return primary.clone();
         }
-        let identity = match scope.aim {
+        let identity = match scope.destination {
             // The user may name any server. Once it is one of ours, it has to stay that.
-            Aim::Node(_, Identity::UNKNOWN) => {
-                view.topology().identity_at(address).or(Some(Identity::UNKNOWN))
+            Destination::Node(_, Identity::UNKNOWN) => {
+                table.topology().identity_at(address).or(Some(Identity::UNKNOWN))
             }
-            Aim::Node(_, named) => view.identity_at(address).or(Some(named)),
-            _ => view.identity_at(address),
+            Destination::Node(_, named) => table.identity_at(address).or(Some(named)),
+            _ => table.identity_at(address),
         };
-        Server::named(node, identity.unwrap_or(Identity::NOBODY))
+        Target::named(node, identity.unwrap_or(Identity::NOBODY))
     }
 
     /// The server that a first attempt on `node` went to.
-    pub(super) fn last_server(&self, node: Arc<Node>) -> Server {
-        let identity = self.fleet.view().identity_at(node.address());
-        Server::named(node, identity.unwrap_or(Identity::NOBODY))
+    pub(super) fn last_server(&self, node: Arc<Node>) -> Target {
+        let identity = self.registry.table().identity_at(node.address());
+        Target::named(node, identity.unwrap_or(Identity::NOBODY))
     }
 
     /// Why there is no route. Asks for a refresh.
-    pub(super) fn unroutable(&self, view: &View, slot: Option<u16>) -> Error {
-        self.fleet.request_refresh();
-        let message = match (&view.topology().problem, slot) {
+    pub(super) fn unroutable(&self, table: &RoutingTable, slot: Option<u16>) -> Error {
+        self.registry.request_refresh();
+        let message = match (&table.topology().problem, slot) {
             (Some(problem), _) => problem.clone(),
             (None, Some(slot)) => format!("no primary serves slot {slot}"),
             (None, None) => "no primary is known".to_owned(),
@@ -92,21 +101,21 @@ impl Dispatcher {
     #[inline]
     pub(super) fn route<'v>(
         &self,
-        view: &'v View,
+        table: &'v RoutingTable,
         scope: &Scope,
         slot: Option<u16>,
         unit: &[Request],
-        leaning: Leaning,
+        policy: ReplicaPolicy,
         turn: impl FnOnce() -> usize,
     ) -> Option<Route<'v>> {
-        let shard = self.shard(view, slot)?;
+        let shard = self.shard(table, slot)?;
         if !shard.replicas.is_empty()
-            && leaning != Leaning::Primary
-            && let Some(needed) = self.replica_needs(view, scope, unit)
+            && policy != ReplicaPolicy::PrimaryOnly
+            && let Some(needed) = self.replica_needs(table, scope, unit)
         {
-            let asked = scope.side == Side::Replica;
+            let asked = scope.read_target == ReadTarget::Replica;
             let rival = shard.primary.as_ref().filter(|primary| {
-                !asked && leaning == Leaning::None && primary.node.is_responsive()
+                !asked && policy == ReplicaPolicy::Any && primary.node.is_responsive()
             });
             let count = shard.replicas.len();
             let candidate = |index: usize| shard.replicas[index].candidate(!asked);
@@ -120,24 +129,24 @@ impl Dispatcher {
                         has_sibling,
                     });
                 }
-                Choice::Diverted => self.fleet.request_fence(),
+                Choice::Diverted => self.registry.request_fence(),
                 Choice::Primary => {}
             }
         }
-        let server = shard.primary.as_ref().filter(|_| leaning != Leaning::NotPrimary)?;
+        let server = shard.primary.as_ref().filter(|_| policy != ReplicaPolicy::ReplicasOnly)?;
         Some(Route { server, on_replica: false, has_sibling: false })
     }
 
     /// The epoch through which a replica must be fresh to serve `unit`, if one may serve it.
     #[inline]
-    fn replica_needs(&self, view: &View, scope: &Scope, unit: &[Request]) -> Option<u64> {
-        match scope.side {
-            Side::Primary => None,
-            Side::Replica => Some(scope.floor),
-            Side::ByCommand if !self.fleet.reads_replicas() => None,
-            Side::ByCommand => unit.iter().try_fold(scope.floor, |needed, request| {
+    fn replica_needs(&self, table: &RoutingTable, scope: &Scope, unit: &[Request]) -> Option<u64> {
+        match scope.read_target {
+            ReadTarget::Primary => None,
+            ReadTarget::Replica => Some(scope.floor),
+            ReadTarget::ByCommand if !self.registry.reads_replicas() => None,
+            ReadTarget::ByCommand => unit.iter().try_fold(scope.floor, |needed, request| {
                 // A blocked read could not tell a frozen replica from a quiet key.
-                if !routing::replica_may_answer(request, view.is_clustered())
+                if !routing::replica_may_answer(request, table.is_clustered())
                     || request.block().is_some()
                 {
                     return None;
@@ -146,12 +155,7 @@ impl Dispatcher {
                 let knows_keys =
                     !request.flags.intersects(Flags::SCRIPT | Flags::HEAVY | Flags::UNKNOWN);
                 let keys = request.keys().take_while(|_| knows_keys);
-                Some(
-                    self.fleet
-                        .freshness()
-                        .map_or(0, |freshness| freshness.needed(keys))
-                        .max(needed),
-                )
+                Some(self.registry.stamps().map_or(0, |stamps| stamps.needed(keys)).max(needed))
             }),
         }
     }

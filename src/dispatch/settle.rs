@@ -6,11 +6,13 @@ use std::{collections::VecDeque, time::Instant};
 
 use bytes::Bytes;
 
-use super::{Aim, Side, blocking, exchange::Errand, job::Job, route::Leaning, witness};
+use super::{
+    Destination, ReadTarget, blocking, exchange::NodeBatch, job::Job, route::ReplicaPolicy, witness,
+};
 use crate::{
     Address, Error, ErrorKind, Outcome, Result,
     command::{Flags, Request},
-    connection::{Answer, Break},
+    connection::{BatchError, BatchReply},
     resp,
     routing::{self, KeySet, Refusal},
 };
@@ -30,19 +32,19 @@ enum Verdict {
 }
 
 impl Job<'_> {
-    /// Gives each of the errand's units a result, or puts it in `again`.
+    /// Gives each of the batch's units a result, or puts it in `again`.
     pub(super) async fn settle(
         &mut self,
-        errand: Errand,
-        answer: Answer,
+        batch: NodeBatch,
+        answer: BatchReply,
         again: &mut VecDeque<usize>,
     ) {
-        self.span.reached(errand.server.node.address());
-        let Answer { frames, broke } = answer;
+        self.span.reached(batch.server.node.address());
+        let BatchReply { frames, error } = answer;
         let mut frames = frames.into_iter();
-        let doubtful = self.dispatcher.doubts(self.scope, errand.on_replica);
+        let doubtful = self.dispatcher.doubts(self.scope, batch.on_replica);
         let mut disturbed = false;
-        for &index in &errand.units {
+        for &index in &batch.units {
             let unit = &self.units[index];
             let asking = usize::from(unit.is_asking());
             let reply = if frames.len() < unit.replies() {
@@ -50,41 +52,43 @@ impl Job<'_> {
                 None
             } else if unit.atomic {
                 let frames = frames.by_ref().take(unit.replies()).skip(asking).collect();
-                let from = errand.server.node.address();
+                let from = batch.server.node.address();
                 Some(transaction_reply(frames, unit.flags(&self.requests), from))
             } else {
                 frames.nth(asking).map(Ok)
             };
             let verdict = match reply {
                 Some(Ok(frame)) => match resp::error_text(&frame) {
-                    Some(text) => Box::pin(self.judge_error(index, &errand, text)).await,
+                    Some(text) => Box::pin(self.judge_error(index, &batch, text)).await,
                     None if doubtful && routing::says_absent(&frame) => {
-                        self.units[index].trail().leaning = Leaning::Primary;
+                        self.units[index].retries().policy = ReplicaPolicy::PrimaryOnly;
                         Verdict::Resend(Error::new(
                             ErrorKind::Timeout,
                             "the primary did not confirm that the key is missing",
                         ))
                     }
                     None => {
-                        self.ran(index, &errand);
+                        self.ran(index, &batch);
                         self.units[index].result = Some(Ok(frame));
                         continue;
                     }
                 },
                 Some(Err(error)) => Verdict::Fail(error),
-                None => self.judge_break(index, &errand, broke.as_ref().unwrap_or(&Break::Expired)),
+                None => {
+                    self.judge_break(index, &batch, error.as_ref().unwrap_or(&BatchError::Expired))
+                }
             };
-            disturbed |= self.carry_out(index, &errand, verdict);
+            disturbed |= self.carry_out(index, &batch, verdict);
         }
         if disturbed {
-            self.keep_order(&errand);
-            again.extend(errand.units.iter().filter(|&&index| self.units[index].result.is_none()));
+            self.keep_order(&batch);
+            again.extend(batch.units.iter().filter(|&&index| self.units[index].result.is_none()));
         }
     }
 
     #[inline]
-    fn ran(&self, index: usize, errand: &Errand) {
-        if !errand.on_replica {
+    fn ran(&self, index: usize, batch: &NodeBatch) {
+        if !batch.on_replica {
             self.units[index]
                 .of(&self.requests)
                 .iter()
@@ -93,32 +97,35 @@ impl Job<'_> {
     }
 
     /// True if the unit is to be sent again.
-    fn carry_out(&mut self, index: usize, errand: &Errand, verdict: Verdict) -> bool {
+    fn carry_out(&mut self, index: usize, batch: &NodeBatch, verdict: Verdict) -> bool {
         let (Verdict::Fail(error) | Verdict::Resend(error) | Verdict::Wait(error)) = &verdict;
-        let error = error.clone().with_node(errand.server.node.address());
+        let error = error.clone().with_node(batch.server.node.address());
         if error.outcome() != Outcome::NotApplied {
-            self.ran(index, errand);
-            self.units[index].trail().may_have_run = true;
+            self.ran(index, batch);
+            self.units[index].retries().may_have_run = true;
         }
         let is_final =
             matches!(verdict, Verdict::Fail(_)) || self.would_skip_entries(index, &error);
-        if let (Aim::Lease(lease), false) = (&self.scope.aim, is_final) {
+        if let (Destination::Lease(lease), false) = (&self.scope.destination, is_final) {
             let unit = &mut self.units[index];
-            lease.spoil(&error, unit.trail().asked.take(), unit.atomic);
+            lease.spoil(&error, unit.retries().asked.take(), unit.atomic);
         }
-        if is_final || matches!(self.scope.aim, Aim::Lease(_)) {
+        if is_final || matches!(self.scope.destination, Destination::Lease(_)) {
             self.fail(index, error);
             return false;
         }
-        self.dispatcher.fleet.telemetry().retries.add(1);
-        let trail = self.units[index].trail();
-        trail.failures += 1;
-        trail.cause = Some(error);
-        if errand.on_replica && trail.failures >= REPLICA_TRIES && trail.leaning == Leaning::None {
-            trail.leaning = Leaning::Primary;
+        self.dispatcher.registry.telemetry().retries.add(1);
+        let retries = self.units[index].retries();
+        retries.failures += 1;
+        retries.cause = Some(error);
+        if batch.on_replica
+            && retries.failures >= REPLICA_TRIES
+            && retries.policy == ReplicaPolicy::Any
+        {
+            retries.policy = ReplicaPolicy::PrimaryOnly;
         }
         if matches!(verdict, Verdict::Wait(_)) {
-            self.setbacks = self.setbacks.max(trail.failures);
+            self.backoff_step = self.backoff_step.max(retries.failures);
         }
         true
     }
@@ -128,40 +135,42 @@ impl Job<'_> {
     fn would_skip_entries(&self, index: usize, cause: &Error) -> bool {
         let was_unblocked = cause.code().is_some_and(|code| {
             code == "UNBLOCKED"
-                || self.started.elapsed() > self.dispatcher.fleet.config().stall_timeout
+                || self.started.elapsed() > self.dispatcher.registry.config().stall_timeout
         });
         let reads_from_end = |request| blocking::stream_ends(request).next().is_some();
         (was_unblocked || cause.outcome() == Outcome::Unknown)
             && self.units[index].of(&self.requests).iter().any(reads_from_end)
     }
 
-    fn judge_break(&mut self, index: usize, errand: &Errand, broke: &Break) -> Verdict {
+    fn judge_break(&mut self, index: usize, batch: &NodeBatch, error: &BatchError) -> Verdict {
         let flags = self.units[index].flags(&self.requests);
         let unknown = |cause: &Error| cause.clone().with_outcome(Outcome::Unknown);
-        let cause = match broke {
-            Break::Expired => {
+        let cause = match error {
+            BatchError::Expired => {
                 // A redirect loop is the cause even when the deadline falls during an attempt.
-                let cause = self.units[index].trail().cause.take();
+                let cause = self.units[index].retries().cause.take();
                 let looping = cause.filter(|cause| cause.kind() == ErrorKind::Redirect);
                 return Verdict::Fail(unknown(&looping.unwrap_or_else(|| self.timed_out())));
             }
-            Break::Garbled(cause) => return Verdict::Fail(unknown(cause)),
-            Break::Lost(cause) if !flags.intersects(Flags::IDEMPOTENT | Flags::READ_ONLY) => {
+            BatchError::Garbled(cause) => return Verdict::Fail(unknown(cause)),
+            BatchError::Lost(cause) if !flags.intersects(Flags::IDEMPOTENT | Flags::READ_ONLY) => {
                 return Verdict::Fail(unknown(cause));
             }
-            Break::Lost(cause) => unknown(cause),
-            Break::Stalled => {
+            BatchError::Lost(cause) => unknown(cause),
+            BatchError::Stalled => {
                 unknown(&Error::new(ErrorKind::Connection, "the replica stopped answering"))
             }
-            Break::Unsent(cause) => cause.clone().with_outcome(Outcome::NotApplied),
+            BatchError::Unsent(cause) => cause.clone().with_outcome(Outcome::NotApplied),
         };
-        let trail = self.units[index].trail();
-        trail.asked = None;
-        if errand.on_replica {
-            if matches!(broke, Break::Stalled) && flags.intersects(Flags::HEAVY | Flags::UNKNOWN) {
-                trail.leaning = Leaning::NotPrimary;
+        let retries = self.units[index].retries();
+        retries.asked = None;
+        if batch.on_replica {
+            if matches!(error, BatchError::Stalled)
+                && flags.intersects(Flags::HEAVY | Flags::UNKNOWN)
+            {
+                retries.policy = ReplicaPolicy::ReplicasOnly;
             }
-            errand.server.node.bench();
+            batch.server.node.exclude();
             return Verdict::Resend(cause);
         }
         let hopeless = matches!(
@@ -169,19 +178,19 @@ impl Job<'_> {
             ErrorKind::Auth | ErrorKind::Config | ErrorKind::Closed | ErrorKind::Usage
         );
         let impatient =
-            self.dispatcher.fleet.config().fail_fast && matches!(broke, Break::Unsent(_));
+            self.dispatcher.registry.config().fail_fast && matches!(error, BatchError::Unsent(_));
         if hopeless || impatient { Verdict::Fail(cause) } else { Verdict::Wait(cause) }
     }
 
-    async fn judge_error(&mut self, index: usize, errand: &Errand, text: &[u8]) -> Verdict {
-        let fleet = &self.dispatcher.fleet;
-        let node = &errand.server.node;
+    async fn judge_error(&mut self, index: usize, batch: &NodeBatch, text: &[u8]) -> Verdict {
+        let registry = &self.dispatcher.registry;
+        let node = &batch.server.node;
         let unit = &self.units[index];
         let flags = unit.flags(&self.requests);
         let mut refusal =
             Refusal::of(if unit.atomic { Flags::empty() } else { flags }, text, node.address());
         if matches!(refusal, Some(Refusal::Demoted | Refusal::NotReady)) {
-            fleet.request_refresh();
+            registry.request_refresh();
         }
         // A transaction's error gets here only with proof that none of its commands has run.
         if let (Some(claimed), [script], false) = (&refusal, unit.of(&self.requests), unit.atomic)
@@ -190,8 +199,8 @@ impl Job<'_> {
             let left = self
                 .deadline
                 .saturating_duration_since(Instant::now())
-                .min(fleet.config().connect_timeout);
-            refusal = witness::examine(errand, script, claimed, unit.is_asking(), left).await;
+                .min(registry.config().connect_timeout);
+            refusal = witness::examine(batch, script, claimed, unit.is_asking(), left).await;
         }
         let mut error = Error::from_server(text);
         if refusal.is_none() && !unit.atomic {
@@ -199,8 +208,8 @@ impl Job<'_> {
         }
         let Some(refusal) = refusal else {
             // Some commands answer a missing key with an error.
-            if self.dispatcher.doubts(self.scope, errand.on_replica) {
-                self.units[index].trail().leaning = Leaning::Primary;
+            if self.dispatcher.doubts(self.scope, batch.on_replica) {
+                self.units[index].retries().policy = ReplicaPolicy::PrimaryOnly;
                 return Verdict::Resend(error);
             }
             return Verdict::Fail(error);
@@ -209,32 +218,35 @@ impl Job<'_> {
         let (request, all) = (unit.requests.start, unit.requests.clone());
         // Redis 6 has no EVAL_RO, and runs an EVAL that only reads on a replica as well.
         let unknown = text.strip_prefix(b"ERR unknown command ").unwrap_or_default();
-        if unknown.starts_with(b"`EVAL") && !matches!(self.scope.aim, Aim::Lease(_)) {
+        if unknown.starts_with(b"`EVAL") && !matches!(self.scope.destination, Destination::Lease(_))
+        {
             let scripts = self.requests[all].iter_mut().map(Request::as_plain_eval);
             if scripts.filter(|changed| *changed).count() > 0 {
                 return Verdict::Resend(error);
             }
         }
-        let trail = self.units[index].trail();
-        trail.asked = None;
+        let retries = self.units[index].retries();
+        retries.asked = None;
         match refusal {
-            Refusal::Moved { slot, to } => self.follow(index, errand, Some(slot), to, error),
-            Refusal::Ask { to } => self.follow(index, errand, None, to, error),
+            Refusal::Moved { slot, to } => self.follow(index, batch, Some(slot), to, error),
+            Refusal::Ask { to } => self.follow(index, batch, None, to, error),
             Refusal::NoScript if self.requests[request].inline_script() => Verdict::Resend(
                 Error::new(ErrorKind::Timeout, "the server did not have the script"),
             ),
-            Refusal::Demoted if trail.pinned.is_some() || flags.contains(Flags::CONFIRMS) => {
+            Refusal::Demoted if retries.pinned.is_some() || flags.contains(Flags::CONFIRMS) => {
                 Verdict::Fail(error)
             }
-            Refusal::Demoted if errand.on_replica && self.scope.side == Side::Replica => {
+            Refusal::Demoted
+                if batch.on_replica && self.scope.read_target == ReadTarget::Replica =>
+            {
                 Verdict::Fail(error)
             }
-            Refusal::Demoted | Refusal::NoScript | Refusal::TryAgain if errand.on_replica => {
-                trail.leaning = Leaning::Primary;
+            Refusal::Demoted | Refusal::NoScript | Refusal::TryAgain if batch.on_replica => {
+                retries.policy = ReplicaPolicy::PrimaryOnly;
                 Verdict::Resend(error)
             }
-            Refusal::NotReady | Refusal::Busy if errand.on_replica => {
-                node.bench();
+            Refusal::NotReady | Refusal::Busy if batch.on_replica => {
+                node.exclude();
                 Verdict::Resend(error)
             }
             // The server has dropped the login, as some do when a token expires.
@@ -243,9 +255,11 @@ impl Job<'_> {
                 Verdict::Wait(error)
             }
             Refusal::Denied | Refusal::NoScript => Verdict::Fail(error),
-            Refusal::NotReady | Refusal::Busy if fleet.config().fail_fast => Verdict::Fail(error),
+            Refusal::NotReady | Refusal::Busy if registry.config().fail_fast => {
+                Verdict::Fail(error)
+            }
             Refusal::TryAgain => {
-                self.wary = true;
+                self.slot_migrating = true;
                 Verdict::Wait(error)
             }
             Refusal::Demoted | Refusal::NotReady | Refusal::Busy => Verdict::Wait(error),
@@ -256,52 +270,52 @@ impl Job<'_> {
     fn follow(
         &mut self,
         index: usize,
-        errand: &Errand,
+        batch: &NodeBatch,
         moved: Option<u16>,
         to: Address,
         error: Error,
     ) -> Verdict {
-        let fleet = &self.dispatcher.fleet;
-        let to = fleet.config().map_address(to);
+        let registry = &self.dispatcher.registry;
+        let to = registry.config().map_address(to);
         let unit = &mut self.units[index];
-        if !fleet.view().is_clustered() || unit.trail().pinned.is_some() {
+        if !registry.table().is_clustered() || unit.retries().pinned.is_some() {
             return Verdict::Fail(error);
         }
         match moved {
             // The name is right and the socket is not: it was opened before the name moved.
-            Some(_) if to == *errand.server.node.address() => errand.server.node.recycle(),
+            Some(_) if to == *batch.server.node.address() => batch.server.node.recycle(),
             Some(slot) => {
-                fleet.reassign(slot, &to);
+                registry.reassign(slot, &to);
                 unit.slot = Some(slot);
             }
-            None => unit.trail().asked = Some(to.clone()),
+            None => unit.retries().asked = Some(to.clone()),
         }
-        let trail = unit.trail();
-        trail.redirects += 1;
-        fleet.telemetry().redirects.add(1);
-        if errand.on_replica {
-            trail.leaning = Leaning::Primary;
+        let retries = unit.retries();
+        retries.redirects += 1;
+        registry.telemetry().redirects.add(1);
+        if batch.on_replica {
+            retries.policy = ReplicaPolicy::PrimaryOnly;
         }
-        if trail.redirects <= PROMPT_REDIRECTS {
+        if retries.redirects <= PROMPT_REDIRECTS {
             return Verdict::Resend(error);
         }
         let message = format!(
             "redirected {} times, last to {to}: the nodes disagree about who serves the key",
-            trail.redirects
+            retries.redirects
         );
         Verdict::Wait(Error::new(ErrorKind::Redirect, message))
     }
 
     /// Some units of a batch are to be sent again and others are done; this keeps that from
     /// reordering the commands on a key.
-    fn keep_order(&mut self, errand: &Errand) {
-        if errand.units.len() == 1 {
+    fn keep_order(&mut self, batch: &NodeBatch) {
+        if batch.units.len() == 1 {
             return;
         }
         let requests = &self.requests;
         // A unit that a later write has passed can no longer run in its place.
         let (mut written, mut passed) = (KeySet::default(), Vec::new());
-        for &index in errand.units.iter().rev() {
+        for &index in batch.units.iter().rev() {
             let unit = &self.units[index];
             let ran = |result: &Result<Bytes>| {
                 result.as_ref().err().is_none_or(|error| error.outcome() != Outcome::NotApplied)
@@ -316,7 +330,7 @@ impl Job<'_> {
         }
         // A read that passed a refused write is asked again behind it.
         let mut refused = KeySet::default();
-        for &index in &errand.units {
+        for &index in &batch.units {
             let unit = &mut self.units[index];
             let (flags, commands) = (unit.flags(requests), unit.of(requests));
             if unit.result.is_none() && flags.contains(Flags::WRITE) {
@@ -329,7 +343,7 @@ impl Job<'_> {
             }
         }
         for index in passed {
-            let cause = self.units[index].trail().cause.take();
+            let cause = self.units[index].retries().cause.take();
             self.fail(index, cause.unwrap_or_else(|| self.timed_out()));
         }
     }

@@ -45,12 +45,12 @@ impl Dispatcher {
         let drained = async {
             // Polling here spares every call a wake-up that only the last one would need.
             while self.gate.jobs.load(SeqCst) > 0
-                || self.fleet.view().servers().any(|server| server.node.load() > 0)
+                || self.registry.table().servers().any(|server| server.node.load() > 0)
             {
                 tokio::time::sleep(Duration::from_millis(2)).await;
             }
         };
-        let _ = tokio::time::timeout(self.fleet.config().timeout, drained).await;
-        self.fleet.close().await;
+        let _ = tokio::time::timeout(self.registry.config().timeout, drained).await;
+        self.registry.close().await;
     }
 }

@@ -10,29 +10,29 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 #[derive(Default)]
-pub(crate) struct Turns(Mutex<HashMap<Vec<u8>, Arc<Semaphore>>>);
+pub(crate) struct KeyQueues(Mutex<HashMap<Vec<u8>, Arc<Semaphore>>>);
 
 /// A place in the queue for one key.
-pub(crate) struct Turn<'a> {
-    turns: &'a Turns,
+pub(crate) struct KeyPermit<'a> {
+    turns: &'a KeyQueues,
     key: Vec<u8>,
     queue: Option<Arc<Semaphore>>,
     permit: Option<OwnedSemaphorePermit>,
 }
 
-impl Turns {
+impl KeyQueues {
     /// Joins the queue for `key`. If there is none, starts one only for a caller that has `lost`.
-    pub(crate) fn join(&self, key: &[u8], lost: bool) -> Option<Turn<'_>> {
+    pub(crate) fn join(&self, key: &[u8], lost: bool) -> Option<KeyPermit<'_>> {
         let mut queues = self.0.lock();
         if !lost && !queues.contains_key(key) {
             return None;
         }
         let queue = queues.entry(key.to_vec()).or_insert_with(|| Arc::new(Semaphore::new(1)));
-        Some(Turn { turns: self, key: key.to_vec(), queue: Some(queue.clone()), permit: None })
+        Some(KeyPermit { turns: self, key: key.to_vec(), queue: Some(queue.clone()), permit: None })
     }
 }
 
-impl Turn<'_> {
+impl KeyPermit<'_> {
     /// Completes at the front of the queue, where the caller stays until this is dropped.
     pub(crate) async fn wait(&mut self) {
         if let Some(queue) = self.queue.clone() {
@@ -41,7 +41,7 @@ impl Turn<'_> {
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for KeyPermit<'_> {
     fn drop(&mut self) {
         self.permit = None;
         let mut queues = self.turns.0.lock();

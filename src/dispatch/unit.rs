@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::route::Leaning;
+use super::route::ReplicaPolicy;
 use crate::{
     Address, Error, Result,
     command::{Flags, Request},
@@ -17,18 +17,18 @@ pub(super) struct Unit {
     pub(super) atomic: bool,
     /// `None` if any shard will do.
     pub(super) slot: Option<u16>,
-    pub(super) trail: Option<Box<Trail>>,
+    pub(super) retries: Option<Box<RetryState>>,
     pub(super) result: Option<Result<Bytes>>,
 }
 
 /// What only a unit that is pinned, or has failed, needs.
 #[derive(Default)]
-pub(super) struct Trail {
+pub(super) struct RetryState {
     /// The only node that it may go to.
     pub(super) pinned: Option<Address>,
     /// Where an ASK sends the next attempt.
     pub(super) asked: Option<Address>,
-    pub(super) leaning: Leaning,
+    pub(super) policy: ReplicaPolicy,
     pub(super) failures: u32,
     pub(super) redirects: u32,
     /// An earlier attempt was not answered.
@@ -40,19 +40,19 @@ pub(super) struct Trail {
 impl Unit {
     #[inline]
     pub(super) fn new(request: usize, slot: Option<u16>) -> Self {
-        Self { requests: request..request + 1, atomic: false, slot, trail: None, result: None }
+        Self { requests: request..request + 1, atomic: false, slot, retries: None, result: None }
     }
 
     #[inline]
     pub(super) fn pinned(mut self, node: Option<&Address>) -> Self {
         if let Some(node) = node {
-            self.trail().pinned = Some(node.clone());
+            self.retries().pinned = Some(node.clone());
         }
         self
     }
 
-    pub(super) fn trail(&mut self) -> &mut Trail {
-        self.trail.get_or_insert_default()
+    pub(super) fn retries(&mut self) -> &mut RetryState {
+        self.retries.get_or_insert_default()
     }
 
     #[inline]
@@ -62,13 +62,15 @@ impl Unit {
 
     #[inline]
     pub(super) fn is_asking(&self) -> bool {
-        self.trail.as_ref().is_some_and(|trail| trail.asked.is_some())
+        self.retries.as_ref().is_some_and(|retries| retries.asked.is_some())
     }
 
     /// The node that an ASK or the caller has fixed for the next attempt.
     #[inline]
     pub(super) fn named_node(&self) -> Option<&Address> {
-        self.trail.as_deref().and_then(|trail| trail.asked.as_ref().or(trail.pinned.as_ref()))
+        self.retries
+            .as_deref()
+            .and_then(|retries| retries.asked.as_ref().or(retries.pinned.as_ref()))
     }
 
     /// How many replies it gets.

@@ -5,44 +5,44 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::exchange::Errand;
+use super::exchange::NodeBatch;
 use crate::{
     Result,
     command::{Flags, Request},
-    node::{Node, Server},
+    node::{Node, Target},
     resp::{self, Args, Reader},
     routing::Refusal,
 };
 
 /// What to make of the refusal that `script` `claimed`; `None` if it may be the script's own words.
 pub(super) async fn examine(
-    errand: &Errand,
+    batch: &NodeBatch,
     script: &Request,
     claimed: &Refusal,
     asking: bool,
     timeout: Duration,
 ) -> Option<Refusal> {
-    let writes = script.flags.contains(Flags::WRITE) && !errand.on_replica;
+    let writes = script.flags.contains(Flags::WRITE) && !batch.on_replica;
     let is_genuine = match claimed {
         // These are also raised by the commands that a script calls, after others have run.
         Refusal::Denied => !writes,
-        Refusal::NoScript => !writes || was_missing(errand, script, timeout).await,
+        Refusal::NoScript => !writes || was_missing(batch, script, timeout).await,
         Refusal::Moved { .. } | Refusal::Ask { .. } | Refusal::TryAgain | Refusal::NotReady
             if !can_word_errors(script) =>
         {
             true
         }
         // Nothing was written, but neither an address nor a replica's fitness is a script's to say.
-        _ if errand.on_replica && *claimed != Refusal::Demoted => return Some(Refusal::TryAgain),
-        _ if errand.on_replica => true,
-        _ => return ask_without_script(&errand.server, script, asking, timeout).await,
+        _ if batch.on_replica && *claimed != Refusal::Demoted => return Some(Refusal::TryAgain),
+        _ if batch.on_replica => true,
+        _ => return ask_without_script(&batch.server, script, asking, timeout).await,
     };
     is_genuine.then(|| claimed.clone())
 }
 
 /// How `server` refuses a plain command on the script's keys, if it does.
 async fn ask_without_script(
-    server: &Server,
+    server: &Target,
     script: &Request,
     asking: bool,
     timeout: Duration,
@@ -72,17 +72,17 @@ pub(super) fn script_exists(digest: &[u8]) -> Args {
     Args::of([b"SCRIPT".as_slice(), b"EXISTS", digest])
 }
 
-async fn was_missing(errand: &Errand, script: &Request, timeout: Duration) -> bool {
+async fn was_missing(batch: &NodeBatch, script: &Request, timeout: Duration) -> bool {
     let known = |reply: &Bytes| Reader::new(reply).read::<Vec<bool>>().ok()?.pop();
     // A user who may not ask is left with the rule that a call which spells the code goes as EVAL.
-    let seen_missing = errand.evidence.get().is_some_and(|reply| known(reply) != Some(true));
+    let seen_missing = batch.evidence.get().is_some_and(|reply| known(reply) != Some(true));
     if script.script_sha().is_some() && (seen_missing || !can_word_errors(script)) {
         return true;
     }
     let Some(digest) = script.args.iter().nth(1).filter(|_| script.name() == "EVALSHA") else {
         return false;
     };
-    let replies = errand.server.ask(&[script_exists(digest)], timeout).await;
+    let replies = batch.server.ask(&[script_exists(digest)], timeout).await;
     replies.is_ok_and(|replies| replies.first().and_then(known) == Some(false))
 }
 

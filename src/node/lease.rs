@@ -17,10 +17,10 @@ use tokio::{
     time::timeout_at,
 };
 
-use super::{Node, Server};
+use super::{Node, Target};
 use crate::{
     Error, ErrorKind, Result,
-    connection::{Connection, Kind},
+    connection::{Connection, ConnectionKind},
 };
 
 pub(super) struct Leases {
@@ -49,7 +49,7 @@ impl Leases {
 /// The sole use of one socket. It is never redialled, so state set on it holds or the next
 /// command fails.
 pub(crate) struct Lease {
-    server: Server,
+    server: Target,
     connection: Arc<Connection>,
     dirty: AtomicBool,
     _permit: OwnedSemaphorePermit,
@@ -58,10 +58,10 @@ pub(crate) struct Lease {
 impl Lease {
     /// Waits until `deadline` while all of the server's leases are out. The connection may not be
     /// dialled yet.
-    pub(crate) async fn take(server: &Server, deadline: Instant) -> Result<Self> {
-        let Node { leases, origin, address, signals, .. } = &*server.node;
+    pub(crate) async fn take(server: &Target, deadline: Instant) -> Result<Self> {
+        let Node { leases, connector, address, signals, .. } = &*server.node;
         let exhausted = |_| {
-            let most = origin.dialer.config().max_leases;
+            let most = connector.dialer.config().max_leases;
             let message = format!(
                 "all {most} connections for blocking calls, `watch` and `dedicated` are in use \
                  (max_leases)"
@@ -74,7 +74,12 @@ impl Lease {
         let reused = std::iter::from_fn(|| leases.idle.lock().pop())
             .find(|connection| connection.park(false));
         let connection = reused.unwrap_or_else(|| {
-            Arc::new(Connection::new(origin, address, Kind::Exclusive, signals.clone()))
+            Arc::new(Connection::new(
+                connector,
+                address,
+                ConnectionKind::Exclusive,
+                signals.clone(),
+            ))
         });
         Ok(Self {
             server: server.clone(),
@@ -84,7 +89,7 @@ impl Lease {
         })
     }
 
-    pub(crate) fn server(&self) -> &Server {
+    pub(crate) fn server(&self) -> &Target {
         &self.server
     }
 

@@ -1,9 +1,9 @@
-//! Live servers: a node's connections, and the view of all nodes that requests are routed by.
+//! Live servers: a node's connections, and the routing table of all nodes that requests are routed by.
 
-mod fleet;
 mod lease;
-mod ledger;
-mod view;
+mod registry;
+mod table;
+mod written_servers;
 
 use std::{
     cell::Cell,
@@ -20,14 +20,17 @@ use std::{
 use bytes::Bytes;
 
 pub(crate) use self::{
-    fleet::Fleet,
     lease::Lease,
-    view::{LiveShard, Server, View},
+    registry::NodeRegistry,
+    table::{RoutingTable, ShardTargets, Target},
 };
-use self::{fleet::Signals, lease::Leases};
+use self::{lease::Leases, registry::Signals};
 use crate::{
     Address, Error, ErrorKind, Result,
-    connection::{self, Break, Connection, Greeting, Kind, Origin, Refused, Terms},
+    connection::{
+        self, BatchError, Connection, ConnectionKind, Connector, SendOptions, ServerHello,
+        SubmitError,
+    },
     resp::Args,
     topology::{Id, Identity},
 };
@@ -35,7 +38,7 @@ use crate::{
 /// One server. It costs no socket and no task until it is used.
 pub(crate) struct Node {
     address: Address,
-    origin: Origin,
+    connector: Connector,
     signals: Arc<Signals>,
     pool: Box<[Connection]>,
     /// For discovery, whose questions must not wait behind users' commands.
@@ -43,26 +46,28 @@ pub(crate) struct Node {
     leases: Leases,
     /// The last epoch whose writes this replica is known to hold.
     fresh_through: AtomicU64,
-    /// A read found it unfit since the last scan.
-    benched: AtomicBool,
-    /// It is in the ledger of servers that were written to.
+    /// A read found it unfit since the last refresh.
+    excluded: AtomicBool,
+    /// It is in the record of servers that were written to.
     written: AtomicBool,
 }
 
 impl Node {
-    fn new(address: &Address, origin: &Origin, signals: &Arc<Signals>) -> Self {
-        let config = origin.dialer.config();
+    fn new(address: &Address, connector: &Connector, signals: &Arc<Signals>) -> Self {
+        let config = connector.dialer.config();
         Self {
             address: address.clone(),
-            origin: origin.clone(),
+            connector: connector.clone(),
             signals: signals.clone(),
             pool: (0..config.pool_size)
-                .map(|_| Connection::new(origin, address, Kind::Shared, signals.clone()))
+                .map(|_| {
+                    Connection::new(connector, address, ConnectionKind::Shared, signals.clone())
+                })
                 .collect(),
             control: OnceLock::new(),
             leases: Leases::new(config.max_leases),
             fresh_through: AtomicU64::new(0),
-            benched: AtomicBool::new(false),
+            excluded: AtomicBool::new(false),
             written: AtomicBool::new(false),
         }
     }
@@ -113,9 +118,9 @@ impl Node {
         self.shared_connections().any(Connection::is_open)
     }
 
-    /// Keeps reads away until the next scan has looked at it.
-    pub(crate) fn bench(&self) {
-        self.benched.store(true, Relaxed);
+    /// Keeps reads away until the next refresh has looked at it.
+    pub(crate) fn exclude(&self) {
+        self.excluded.store(true, Relaxed);
         self.signals.request_refresh();
     }
 
@@ -130,7 +135,12 @@ impl Node {
 
     fn control(&self) -> &Connection {
         self.control.get_or_init(|| {
-            Connection::new(&self.origin, &self.address, Kind::Shared, self.signals.clone())
+            Connection::new(
+                &self.connector,
+                &self.address,
+                ConnectionKind::Shared,
+                self.signals.clone(),
+            )
         })
     }
 
@@ -139,8 +149,8 @@ impl Node {
     }
 
     /// What the server said when the control connection was opened.
-    pub(crate) async fn greeting(&self) -> Result<Greeting> {
-        self.control().greeting().await
+    pub(crate) async fn hello(&self) -> Result<ServerHello> {
+        self.control().hello().await
     }
 
     /// Sends `commands` together on the control connection, to whichever server is there. Error
@@ -170,24 +180,24 @@ impl Node {
         timeout: Duration,
     ) -> Result<(Vec<Bytes>, Id)> {
         let control = self.control();
-        let terms = Terms::internal(Instant::now() + timeout, identity);
+        let options = SendOptions::internal(Instant::now() + timeout, identity);
         let (mut socket, mut met_stranger) = (None, false);
         let ask = async {
             loop {
                 let changed = control.changed();
-                match control.submit(terms, None, |batch| {
-                    socket = batch.greeting().map(|greeting| greeting.socket);
+                match control.submit(options, None, |batch| {
+                    socket = batch.hello().map(|hello| hello.socket);
                     commands.iter().for_each(|command| batch.push(command))
                 }) {
-                    Ok(ticket) => return Ok(ticket.await),
+                    Ok(reply_future) => return Ok(reply_future.await),
                     // The first socket may be older than what is known of the deployment.
-                    Err(Refused::Stranger) if std::mem::replace(&mut met_stranger, true) => {
+                    Err(SubmitError::Stranger) if std::mem::replace(&mut met_stranger, true) => {
                         return Err(connection::stranger().with_node(&self.address));
                     }
-                    Err(Refused::Dialling | Refused::Down(_) | Refused::Ended(_))
+                    Err(SubmitError::Dialling | SubmitError::Down(_) | SubmitError::Ended(_))
                         if !control.is_open() =>
                     {
-                        control.greeting().await?;
+                        control.hello().await?;
                     }
                     Err(_) => changed.await,
                 }
@@ -199,10 +209,12 @@ impl Node {
         };
         let answer: Result<_> = tokio::time::timeout(timeout, ask).await.map_err(|_| silent())?;
         let answer = answer?;
-        match answer.broke {
+        match answer.error {
             None => Ok((answer.frames.into_vec(), socket.ok_or_else(silent)?)),
-            Some(Break::Unsent(cause) | Break::Lost(cause) | Break::Garbled(cause)) => Err(cause),
-            Some(Break::Expired | Break::Stalled) => Err(silent()),
+            Some(
+                BatchError::Unsent(cause) | BatchError::Lost(cause) | BatchError::Garbled(cause),
+            ) => Err(cause),
+            Some(BatchError::Expired | BatchError::Stalled) => Err(silent()),
         }
     }
 

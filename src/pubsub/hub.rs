@@ -1,4 +1,4 @@
-//! The one ledger of a client, and its lock. Nothing exists before the first subscription.
+//! A client's pub/sub state, and its lock. Nothing exists before the first subscription.
 
 use std::{
     any::Any,
@@ -9,8 +9,8 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Subscription, ledger::Ledger, owner::Owner};
-use crate::node::Fleet;
+use super::{Subscription, ledger::PubSubState, reconciler::Reconciler};
+use crate::node::NodeRegistry;
 
 /// A client's pub/sub. Dropping it ends the task and the sockets.
 #[derive(Default)]
@@ -20,17 +20,20 @@ impl PubSub {
     /// A subscription to nothing yet, which keeps `client` alive.
     pub(crate) fn open(
         &self,
-        fleet: &Arc<Fleet>,
+        registry: &Arc<NodeRegistry>,
         client: Arc<dyn Any + Send + Sync>,
     ) -> Subscription {
         let hub = self.0.get_or_init(|| {
             let hub = Arc::new(Hub {
-                fleet: Arc::downgrade(fleet),
-                timeout: fleet.config().timeout,
-                ledger: Mutex::default(),
-                stirred: Notify::new(),
+                registry: Arc::downgrade(registry),
+                timeout: registry.config().timeout,
+                state: Mutex::default(),
+                needs_reconcile: Notify::new(),
             });
-            fleet.origin().runtime.spawn(Owner::new(hub.clone(), fleet.clone()).run());
+            registry
+                .connector()
+                .runtime
+                .spawn(Reconciler::new(hub.clone(), registry.clone()).run());
             hub
         });
         Subscription::new(hub.clone(), client)
@@ -40,32 +43,33 @@ impl PubSub {
 impl Drop for PubSub {
     fn drop(&mut self) {
         if let Some(hub) = self.0.get() {
-            hub.edit(Ledger::close);
+            hub.edit(PubSubState::close);
         }
     }
 }
 
 pub(super) struct Hub {
     /// Weak, so that a handle which outlives its stream keeps no socket open.
-    pub(super) fleet: Weak<Fleet>,
+    pub(super) registry: Weak<NodeRegistry>,
     pub(super) timeout: Duration,
     /// Taken before a mailbox's lock or a connection's, never after.
-    ledger: Mutex<Ledger>,
-    /// Wakes the owner.
-    pub(super) stirred: Notify,
+    state: Mutex<PubSubState>,
+    /// Wakes the reconciler.
+    pub(super) needs_reconcile: Notify,
 }
 
 impl Hub {
-    /// Changes the ledger, then wakes everybody whom the change concerns.
-    pub(super) fn edit<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
-        let mut ledger = self.ledger.lock();
-        let result = change(&mut ledger);
-        ledger.audience.hand_over();
-        let (wakes, stirred) = (ledger.audience.take_wakes(), std::mem::take(&mut ledger.stirred));
-        drop(ledger);
+    /// Changes the state, then wakes everybody whom the change concerns.
+    pub(super) fn edit<T>(&self, change: impl FnOnce(&mut PubSubState) -> T) -> T {
+        let mut state = self.state.lock();
+        let result = change(&mut state);
+        state.subscribers.hand_over();
+        let (wakes, needs_reconcile) =
+            (state.subscribers.take_wakes(), std::mem::take(&mut state.needs_reconcile));
+        drop(state);
         wakes.wake();
-        if stirred {
-            self.stirred.notify_one();
+        if needs_reconcile {
+            self.needs_reconcile.notify_one();
         }
         result
     }

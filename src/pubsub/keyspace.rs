@@ -1,7 +1,7 @@
 //! Keyspace notifications: the channels that they come on, and what they say.
 
-use super::{Kind, Message, Topic, setting::Setting};
-use crate::{Error, ErrorKind, Result, ToArgs, node::Fleet};
+use super::{Message, Topic, TopicKind, setting::Setting};
+use crate::{Error, ErrorKind, Result, ToArgs, node::NodeRegistry};
 
 /// What a keyspace notification says, from [`Message::key_event`].
 ///
@@ -48,8 +48,8 @@ pub(crate) enum Notifications {
 impl Notifications {
     pub(crate) fn topics(self, database: u32, names: impl ToArgs) -> Result<Vec<Topic>> {
         let (kind, form) = match self {
-            Self::ByKey => (Kind::Pattern, "keyspace"),
-            Self::ByEvent => (Kind::Channel, "keyevent"),
+            Self::ByKey => (TopicKind::Pattern, "keyspace"),
+            Self::ByEvent => (TopicKind::Channel, "keyevent"),
         };
         let prefix = format!("__{form}@{database}__:");
         let topic = |Topic { name, .. }| {
@@ -67,11 +67,11 @@ impl Notifications {
     }
 
     /// Fails if a primary says that it does not send what `topics` listen to.
-    pub(crate) async fn check(fleet: &Fleet, topics: &[Topic]) -> Result<()> {
-        let primaries: Vec<_> = (fleet.view().shards().iter())
+    pub(crate) async fn check(registry: &NodeRegistry, topics: &[Topic]) -> Result<()> {
+        let primaries: Vec<_> = (registry.table().shards().iter())
             .filter_map(|shard| Some(shard.primary.as_ref()?.node.clone()))
             .collect();
-        let timeout = fleet.config().connect_timeout;
+        let timeout = registry.config().connect_timeout;
         let settings = primaries.iter().map(|node| Setting::of(node, timeout));
         for (node, setting) in primaries.iter().zip(futures::future::join_all(settings).await) {
             let Ok(Some(setting)) = setting else { continue };

@@ -1,4 +1,4 @@
-//! Reads one subscriber socket's frames into the ledger, a whole read under one lock.
+//! Reads one subscriber socket's frames into the state, a whole read under one lock.
 //!
 //! For each command the connection gets back exactly one frame as its reply, so its watchdog knows
 //! when the server owes something.
@@ -12,39 +12,45 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::{
-    Kind,
+    TopicKind,
+    backpressure::Backpressure,
     hub::Hub,
-    ledger::LineId,
-    pace::Pace,
-    run::{Draft, Published},
+    ledger::ConnId,
+    run::{MessageBatchBuilder, Published},
     topic::Verb,
 };
 use crate::{
     Error,
-    connection::{Greeting, Listener},
-    node::Fleet,
+    connection::{Listener, ServerHello},
+    node::NodeRegistry,
     resp::{self, Reader},
 };
 
-pub(super) struct Link {
+pub(super) struct SocketListener {
     hub: Arc<Hub>,
-    fleet: Arc<dyn Listener>,
-    line: LineId,
+    registry: Arc<dyn Listener>,
+    conn: ConnId,
     /// The kind of this socket's channels. Dragonfly words a message as it was published, not as
     /// it was subscribed to.
-    channels: Kind,
-    pace: Mutex<Pace>,
+    channels: TopicKind,
+    backpressure: Mutex<Backpressure>,
 }
 
 enum Frame<'a> {
     Message(Published<'a>),
-    Confirmation(Verb, Kind, &'a [u8]),
+    Confirmation(Verb, TopicKind, &'a [u8]),
 }
 
-impl Link {
-    pub(super) fn new(hub: Arc<Hub>, fleet: &Fleet, line: LineId, sharded: bool) -> Self {
-        let channels = if sharded { Kind::Shard } else { Kind::Channel };
-        Self { hub, fleet: fleet.listener(), line, channels, pace: Mutex::new(Pace::new()) }
+impl SocketListener {
+    pub(super) fn new(hub: Arc<Hub>, registry: &NodeRegistry, conn: ConnId, sharded: bool) -> Self {
+        let channels = if sharded { TopicKind::Shard } else { TopicKind::Channel };
+        Self {
+            hub,
+            registry: registry.listener(),
+            conn,
+            channels,
+            backpressure: Mutex::new(Backpressure::new()),
+        }
     }
 
     #[inline]
@@ -54,13 +60,13 @@ impl Link {
         let mut next = || reader.bytes().ok();
         let (kind, pattern) = match next()? {
             b"message" | b"smessage" => (self.channels, &[][..]),
-            b"pmessage" => (Kind::Pattern, next()?),
+            b"pmessage" => (TopicKind::Pattern, next()?),
             word => {
                 let (verb, kind) = match word {
                     b"subscribe" | b"ssubscribe" => (Verb::Subscribe, self.channels),
                     b"unsubscribe" | b"sunsubscribe" => (Verb::Unsubscribe, self.channels),
-                    b"psubscribe" => (Verb::Subscribe, Kind::Pattern),
-                    b"punsubscribe" => (Verb::Unsubscribe, Kind::Pattern),
+                    b"psubscribe" => (Verb::Subscribe, TopicKind::Pattern),
+                    b"punsubscribe" => (Verb::Unsubscribe, TopicKind::Pattern),
                     _ => return None,
                 };
                 return Some(Frame::Confirmation(verb, kind, next().unwrap_or_default()));
@@ -70,36 +76,36 @@ impl Link {
     }
 }
 
-impl Listener for Link {
-    fn opened(&self, _greeting: &Greeting) {
-        self.hub.stirred.notify_one();
+impl Listener for SocketListener {
+    fn opened(&self, _greeting: &ServerHello) {
+        self.hub.needs_reconcile.notify_one();
     }
 
     fn closed(&self, cause: Option<&Error>) {
-        self.fleet.closed(cause);
-        self.pace.lock().resume();
-        self.hub.edit(|ledger| ledger.disconnect(self.line, cause));
+        self.registry.closed(cause);
+        self.backpressure.lock().resume();
+        self.hub.edit(|state| state.disconnect(self.conn, cause));
     }
 
     fn stalled(&self) {
-        self.fleet.stalled();
+        self.registry.stalled();
     }
 
     fn sent(&self, commands: usize) {
-        self.fleet.sent(commands);
+        self.registry.sent(commands);
     }
 
     fn poll_ready(&self, cx: &mut Context<'_>) -> Poll<()> {
-        self.pace.lock().poll(cx)
+        self.backpressure.lock().poll(cx)
     }
 
     fn sift(&self, frames: &[Bytes], replies: &mut Vec<Bytes>) {
-        let crowded = self.hub.edit(|ledger| {
-            let mut draft = Draft::default();
+        let crowded = self.hub.edit(|state| {
+            let mut draft = MessageBatchBuilder::default();
             for frame in frames {
                 let parsed = self.parse(frame);
                 if !matches!(&parsed, Some(Frame::Message(message)) if draft.fits(message)) {
-                    ledger.publish(self.line, &mut draft);
+                    state.publish(self.conn, &mut draft);
                 }
                 let is_reply = match parsed {
                     Some(Frame::Message(message)) => {
@@ -107,10 +113,10 @@ impl Listener for Link {
                         false
                     }
                     Some(Frame::Confirmation(verb, kind, name)) => {
-                        ledger.confirm(self.line, verb, kind, name)
+                        state.confirm(self.conn, verb, kind, name)
                     }
                     None => match resp::error_text(frame) {
-                        Some(text) => ledger.refuse(self.line, text),
+                        Some(text) => state.refuse(self.conn, text),
                         None => !resp::is_push(frame),
                     },
                 };
@@ -118,9 +124,9 @@ impl Listener for Link {
                     replies.push(frame.clone());
                 }
             }
-            ledger.publish(self.line, &mut draft);
-            ledger.audience.hand_over()
+            state.publish(self.conn, &mut draft);
+            state.subscribers.hand_over()
         });
-        self.pace.lock().read(frames.len(), frames.iter().map(Bytes::len).sum(), crowded);
+        self.backpressure.lock().read(frames.len(), frames.iter().map(Bytes::len).sum(), crowded);
     }
 }

@@ -12,7 +12,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Gap, run::Run};
+use super::{Gap, run::MessageBatch};
 use crate::Error;
 
 const MESSAGES: usize = 16_384;
@@ -22,7 +22,7 @@ const BYTES: usize = 16 << 20;
 const KEPT: usize = 64;
 
 pub(super) enum Item {
-    Run(Run),
+    Messages(MessageBatch),
     Gap(Gap),
     Error(Error),
 }
@@ -81,7 +81,7 @@ impl Mailbox {
             buffer.reader = Some(reader.clone());
             return Poll::Pending;
         };
-        if let Item::Run(run) = &item {
+        if let Item::Messages(run) = &item {
             buffer.messages -= run.len();
             buffer.bytes -= run.size();
         }
@@ -135,13 +135,13 @@ impl Buffer {
     }
 
     fn push(&mut self, mut item: Item) {
-        if let Item::Run(run) = &item {
+        if let Item::Messages(run) = &item {
             self.messages += run.len();
             self.bytes += run.size();
         } else {
             // Between two messages there is one gap and one error at most.
             let mut notices =
-                self.items.iter().rev().take_while(|old| !matches!(old, Item::Run(_)));
+                self.items.iter().rev().take_while(|old| !matches!(old, Item::Messages(_)));
             let twin = notices.position(|old| discriminant(old) == discriminant(&item));
             let twin = twin.and_then(|back| self.items.remove(self.items.len() - 1 - back));
             item = match (twin, item) {
@@ -156,7 +156,7 @@ impl Buffer {
         let (mut gap, mut error) = (None, None);
         while self.is_over() {
             match self.items.pop_front() {
-                Some(Item::Run(mut run)) => {
+                Some(Item::Messages(mut run)) => {
                     let len = run.len();
                     while self.is_over() && run.len() > 0 {
                         let size = run.size();
@@ -166,7 +166,7 @@ impl Buffer {
                     }
                     gap = Some(Gap::lagged((len - run.len()) as u64).after(gap));
                     if run.len() > 0 {
-                        self.items.push_front(Item::Run(run));
+                        self.items.push_front(Item::Messages(run));
                     }
                 }
                 Some(Item::Gap(next)) => gap = Some(next.after(gap)),

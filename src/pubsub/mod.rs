@@ -18,21 +18,21 @@
 //! # Ok(()) }
 //! ```
 
-// The `ledger` holds what is wanted and what is confirmed. Subscriptions edit the first, each
-// socket's `link` edits the second, and the `owner` task alone sends the difference.
-mod audience;
+// The `state` holds what is wanted and what is confirmed. Subscriptions edit the first, each
+// socket's `link` edits the second, and the `reconciler` task alone sends the difference.
+mod backpressure;
 mod event;
 mod hub;
 mod keyspace;
 mod ledger;
 mod link;
 mod mailbox;
-mod owner;
-mod pace;
 mod placement;
+mod reconciler;
 mod run;
 mod setting;
 mod setting_check;
+mod subscribers;
 mod subscription;
 mod topic;
 
@@ -44,5 +44,5 @@ pub use self::{
 pub(crate) use self::{
     hub::PubSub,
     keyspace::Notifications,
-    topic::{Kind, Topic},
+    topic::{Topic, TopicKind},
 };

@@ -1,15 +1,15 @@
 //! Which servers a topic belongs on. It is a plain value, so topics are placed again only when a
-//! new view really changes it.
+//! new routing table really changes it.
 
 use smallvec::SmallVec;
 
-use super::{Kind, Topic};
-use crate::{Address, node::View, slot};
+use super::{Topic, TopicKind};
+use crate::{Address, node::RoutingTable, slot};
 
 /// Where a socket leads. Sharded channels have sockets of their own because Dragonfly keeps both
 /// kinds of channel under one name, and leaving one would end the other.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Site {
+pub(super) struct SocketKey {
     pub(super) address: Address,
     pub(super) sharded: bool,
 }
@@ -25,25 +25,25 @@ pub(super) struct Placement {
 
 impl Placement {
     /// The placement that follows this one. `home_is_down` asks for another home if there is one.
-    pub(super) fn next(&self, view: &View, home_is_down: bool) -> Self {
-        let primaries = view.shards().iter().filter_map(|shard| shard.primary.as_ref());
+    pub(super) fn next(&self, table: &RoutingTable, home_is_down: bool) -> Self {
+        let primaries = table.shards().iter().filter_map(|shard| shard.primary.as_ref());
         let primaries: Vec<_> = primaries.map(|server| server.node.address().clone()).collect();
 
         let mut ranges: Vec<(u16, Option<Address>)> = Vec::new();
-        for slot in 0..if view.is_clustered() { slot::COUNT } else { 1 } {
-            let owner = view.primary(slot).map(|server| server.node.address());
-            if ranges.last().is_none_or(|(_, last)| last.as_ref() != owner) {
-                ranges.push((slot, owner.cloned()));
+        for slot in 0..if table.is_clustered() { slot::COUNT } else { 1 } {
+            let reconciler = table.primary(slot).map(|server| server.node.address());
+            if ranges.last().is_none_or(|(_, last)| last.as_ref() != reconciler) {
+                ranges.push((slot, reconciler.cloned()));
             }
         }
 
         // Every node of a cluster hears every message, each in its own time. Moving between them
         // could repeat one, so a home is kept for as long as it works, even as a replica.
         let is_home = |address: &Address| self.home.as_ref() == Some(address);
-        let stays = view.is_clustered()
+        let stays = table.is_clustered()
             && !home_is_down
             && (primaries.iter().any(is_home)
-                || view.topology().members().any(|member| is_home(&member.address)));
+                || table.topology().members().any(|member| is_home(&member.address)));
         let others: Vec<_> = primaries.iter().filter(|address| !is_home(address)).collect();
         let home = fastrand::choice(others).filter(|_| !stays).or(self.home.as_ref()).cloned();
         Self { home, primaries, ranges }
@@ -54,17 +54,17 @@ impl Placement {
     }
 
     /// Empty while the topic's server is unknown.
-    pub(super) fn sites(&self, topic: &Topic) -> SmallVec<[Site; 1]> {
-        let sharded = topic.kind == Kind::Shard;
+    pub(super) fn keys(&self, topic: &Topic) -> SmallVec<[SocketKey; 1]> {
+        let sharded = topic.kind == TopicKind::Shard;
         let addresses = if sharded {
             let slot = slot::of(&topic.name);
             let before = &self.ranges[..self.ranges.partition_point(|(first, _)| *first <= slot)];
-            before.last().map_or(&[][..], |(_, owner)| owner.as_slice())
+            before.last().map_or(&[][..], |(_, reconciler)| reconciler.as_slice())
         } else if topic.is_node_local() {
             &self.primaries
         } else {
             self.home.as_slice()
         };
-        addresses.iter().map(|address| Site { address: address.clone(), sharded }).collect()
+        addresses.iter().map(|address| SocketKey { address: address.clone(), sharded }).collect()
     }
 }

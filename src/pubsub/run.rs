@@ -4,7 +4,7 @@
 
 use bytes::{Buf, BufMut, Bytes};
 
-use super::{Kind, Message};
+use super::{Message, TopicKind};
 
 /// The most bytes in a run of several messages, and so the most that one kept message holds on to.
 const MOST: usize = 16 << 10;
@@ -15,7 +15,7 @@ const HEADER: usize = 1 + 3 * size_of::<u64>();
 /// A message as it lies in the socket's buffer.
 #[derive(Clone, Copy)]
 pub(super) struct Published<'a> {
-    pub(super) kind: Kind,
+    pub(super) kind: TopicKind,
     /// Empty unless `kind` is a pattern.
     pub(super) pattern: &'a [u8],
     pub(super) channel: &'a [u8],
@@ -26,7 +26,7 @@ impl<'a> Published<'a> {
     /// The name that was subscribed to.
     #[inline]
     pub(super) fn name(&self) -> &'a [u8] {
-        if self.kind == Kind::Pattern { self.pattern } else { self.channel }
+        if self.kind == TopicKind::Pattern { self.pattern } else { self.channel }
     }
 
     #[inline]
@@ -37,12 +37,12 @@ impl<'a> Published<'a> {
 
 /// Messages that are to become a run.
 #[derive(Default)]
-pub(super) struct Draft<'a> {
+pub(super) struct MessageBatchBuilder<'a> {
     messages: Vec<Published<'a>>,
     size: usize,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> MessageBatchBuilder<'a> {
     #[inline]
     pub(super) fn first(&self) -> Option<&Published<'a>> {
         self.messages.first()
@@ -63,19 +63,19 @@ impl<'a> Draft<'a> {
         self.messages.push(message);
     }
 
-    pub(super) fn to_run(&self) -> Run {
+    pub(super) fn to_run(&self) -> MessageBatch {
         let mut records = Vec::with_capacity(self.size);
         for Published { kind, pattern, channel, payload } in &self.messages {
             let mut header = [0; HEADER];
             let mut fields = &mut header[..];
-            fields.put_u8((*kind == Kind::Pattern).into());
+            fields.put_u8((*kind == TopicKind::Pattern).into());
             [pattern, channel, payload]
                 .iter()
                 .for_each(|part| fields.put_u64_ne(part.len() as u64));
             records.extend_from_slice(&header);
             [pattern, channel, payload].iter().for_each(|part| records.extend_from_slice(part));
         }
-        Run { records: records.into(), len: self.messages.len() }
+        MessageBatch { records: records.into(), len: self.messages.len() }
     }
 
     pub(super) fn clear(&mut self) {
@@ -85,12 +85,12 @@ impl<'a> Draft<'a> {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Run {
+pub(super) struct MessageBatch {
     records: Bytes,
     len: usize,
 }
 
-impl Run {
+impl MessageBatch {
     pub(super) fn len(&self) -> usize {
         self.len
     }

@@ -1,4 +1,4 @@
-//! Keeps the ledger told of the `notify-keyspace-events` behind one subscriber connection.
+//! Keeps the state told of the `notify-keyspace-events` behind one subscriber connection.
 //!
 //! A server confirms a subscription whatever the setting is, and announces no change to it. So it is
 //! read before each keyspace subscription is sent, and again every `ping_interval`. The question
@@ -12,10 +12,10 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 
 use super::{
-    ledger::{Ledger, LineId},
+    ledger::{ConnId, PubSubState},
     setting::Setting,
 };
-use crate::{Address, Error, ErrorKind, Result, node::Fleet};
+use crate::{Address, Error, ErrorKind, Result, node::NodeRegistry};
 
 pub(super) enum SettingCheck {
     Idle,
@@ -34,9 +34,9 @@ impl SettingCheck {
     /// Passes an answer on, asks if that is due, and says when to come back.
     pub(super) fn tend(
         &mut self,
-        fleet: &Fleet,
-        ledger: &mut Ledger,
-        line: LineId,
+        registry: &NodeRegistry,
+        state: &mut PubSubState,
+        conn: ConnId,
         address: &Address,
         now: Instant,
     ) -> Option<Instant> {
@@ -46,17 +46,17 @@ impl SettingCheck {
             Self::Due(due) => Some(*due),
             Self::Answered(answer) => {
                 // Each refusal would add to the server's ACL log.
-                let repeats = ledger.learn_setting(line, answer) && !matches!(answer, Ok(None));
-                repeats.then(|| now + fleet.config().ping_interval)
+                let repeats = state.learn_setting(conn, answer) && !matches!(answer, Ok(None));
+                repeats.then(|| now + registry.config().ping_interval)
             }
         };
-        if !ledger.take_setting_due(line) && due.is_none_or(|due| now < due) {
+        if !state.take_setting_due(conn) && due.is_none_or(|due| now < due) {
             *self = due.map_or(Self::Idle, Self::Due);
             return due;
         }
-        let view = fleet.view();
-        let server = view.servers().find(|server| server.node.address() == address);
-        let (node, timeout) = (server.map(|it| it.node.clone()), fleet.config().connect_timeout);
+        let table = registry.table();
+        let server = table.servers().find(|server| server.node.address() == address);
+        let (node, timeout) = (server.map(|it| it.node.clone()), registry.config().connect_timeout);
         *self = Self::Asked(Box::pin(async move {
             let unknown = || Error::new(ErrorKind::Unavailable, "the server has left the topology");
             Setting::of(&*node.ok_or_else(unknown)?, timeout).await

@@ -12,7 +12,9 @@ use std::{
 use futures::Stream;
 use tokio::task::coop;
 
-use super::{Event, Kind, Topic, audience::Seat, hub::Hub, mailbox::Item, run::Run};
+use super::{
+    Event, Topic, TopicKind, hub::Hub, mailbox::Item, run::MessageBatch, subscribers::SubscriberId,
+};
 use crate::{Error, ErrorKind, Result, ToArgs};
 
 /// A stream of [`Event`]s from any number of channels, patterns and sharded channels.
@@ -37,7 +39,7 @@ use crate::{Error, ErrorKind, Result, ToArgs};
 pub struct Subscription {
     handle: Handle,
     /// Messages already taken from the mailbox.
-    run: Run,
+    run: MessageBatch,
     _client: Arc<dyn Any + Send + Sync>,
 }
 
@@ -65,13 +67,13 @@ pub struct Subscription {
 #[derive(Clone)]
 pub struct Handle {
     hub: Arc<Hub>,
-    seat: Seat,
+    subscriber: SubscriberId,
 }
 
 impl Subscription {
     pub(super) fn new(hub: Arc<Hub>, client: Arc<dyn Any + Send + Sync>) -> Self {
-        let seat = hub.edit(|ledger| ledger.admit());
-        Self { handle: Handle { hub, seat }, run: Run::default(), _client: client }
+        let subscriber = hub.edit(|state| state.admit());
+        Self { handle: Handle { hub, subscriber }, run: MessageBatch::default(), _client: client }
     }
 
     pub(crate) async fn with(self, topics: Result<Vec<Topic>>) -> Result<Self> {
@@ -85,10 +87,10 @@ impl Subscription {
 
     fn poll_mailbox(&mut self, cx: &mut Context<'_>) -> Poll<Option<Event>> {
         let turn = ready!(coop::poll_proceed(cx));
-        let item = ready!(self.handle.seat.mailbox.poll_take(cx.waker()));
+        let item = ready!(self.handle.subscriber.mailbox.poll_take(cx.waker()));
         turn.made_progress();
         Poll::Ready(item.and_then(|item| match item {
-            Item::Run(run) => {
+            Item::Messages(run) => {
                 self.run = run;
                 self.run.pop().map(Event::Message)
             }
@@ -120,58 +122,60 @@ impl Deref for Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.hub.edit(|ledger| ledger.dismiss(&self.seat));
-        self.seat.mailbox.discard();
+        self.hub.edit(|state| state.dismiss(&self.subscriber));
+        self.subscriber.mailbox.discard();
     }
 }
 
 impl Handle {
     /// Adds channels.
     pub fn subscribe(&self, channels: impl ToArgs) -> impl Future<Output = Result<()>> + Send {
-        self.add(Topic::list(Kind::Channel, channels))
+        self.add(Topic::list(TopicKind::Channel, channels))
     }
 
     /// Adds glob patterns.
     pub fn psubscribe(&self, patterns: impl ToArgs) -> impl Future<Output = Result<()>> + Send {
-        self.add(Topic::list(Kind::Pattern, patterns))
+        self.add(Topic::list(TopicKind::Pattern, patterns))
     }
 
     /// Adds sharded channels.
     pub fn ssubscribe(&self, channels: impl ToArgs) -> impl Future<Output = Result<()>> + Send {
-        self.add(Topic::list(Kind::Shard, channels))
+        self.add(Topic::list(TopicKind::Shard, channels))
     }
 
     /// Removes channels. It fails only for a name that cannot be encoded.
     pub fn unsubscribe(&self, channels: impl ToArgs) -> Result<()> {
-        self.remove(Kind::Channel, channels)
+        self.remove(TopicKind::Channel, channels)
     }
 
     /// Removes patterns. It fails only for a name that cannot be encoded.
     pub fn punsubscribe(&self, patterns: impl ToArgs) -> Result<()> {
-        self.remove(Kind::Pattern, patterns)
+        self.remove(TopicKind::Pattern, patterns)
     }
 
     /// Removes sharded channels. It fails only for a name that cannot be encoded.
     pub fn sunsubscribe(&self, channels: impl ToArgs) -> Result<()> {
-        self.remove(Kind::Shard, channels)
+        self.remove(TopicKind::Shard, channels)
     }
 
     /// Sets how much may wait unread before the oldest messages give way to a
     /// [`Gap`](Event::Gap). The default is 16,384 messages and 16 MiB. The newest message is kept
     /// whatever its size.
     pub fn set_buffer(&self, messages: usize, bytes: usize) {
-        self.seat.mailbox.set_limits(messages, bytes);
+        self.subscriber.mailbox.set_limits(messages, bytes);
     }
 
     async fn add(&self, topics: Result<Vec<Topic>>) -> Result<()> {
-        let (Self { hub, seat }, topics) = (self, topics?);
-        let number = hub.edit(|ledger| ledger.begin(seat, &topics))?;
-        let mut call = Call { handle: self, topics: &topics, number, keep: false };
+        let (Self { hub, subscriber }, topics) = (self, topics?);
+        let number = hub.edit(|state| state.begin(subscriber, &topics))?;
+        let mut call = SubscribeCall { handle: self, topics: &topics, number, keep: false };
         let mut left = &topics[..];
         let confirmed = async {
             loop {
-                let answered = seat.mailbox.answered.notified();
-                if let Poll::Ready(result) = hub.edit(|ledger| ledger.poll_call(seat, &mut left)) {
+                let answered = subscriber.mailbox.answered.notified();
+                if let Poll::Ready(result) =
+                    hub.edit(|state| state.poll_call(subscriber, &mut left))
+                {
                     return result;
                 }
                 answered.await;
@@ -184,8 +188,8 @@ impl Handle {
     }
 
     fn timed_out(&self, left: &[Topic]) -> Error {
-        let trouble = left.first().and_then(|topic| self.hub.edit(|ledger| ledger.trouble(topic)));
-        let problem = || self.hub.fleet.upgrade()?.view().topology().problem.clone();
+        let trouble = left.first().and_then(|topic| self.hub.edit(|state| state.trouble(topic)));
+        let problem = || self.hub.registry.upgrade()?.table().topology().problem.clone();
         let why = trouble.as_ref().map(Error::reason).or_else(problem);
         let why = why.as_deref().unwrap_or("no server confirmed the subscription");
         let message = format!("timed out after {:?}: {why}", self.hub.timeout);
@@ -193,25 +197,25 @@ impl Handle {
         trouble.iter().filter_map(Error::node).fold(error, Error::with_node)
     }
 
-    fn remove(&self, kind: Kind, names: impl ToArgs) -> Result<()> {
+    fn remove(&self, kind: TopicKind, names: impl ToArgs) -> Result<()> {
         let topics = Topic::list(kind, names)?;
-        self.hub.edit(|ledger| ledger.leave(&self.seat, topics));
+        self.hub.edit(|state| state.leave(&self.subscriber, topics));
         Ok(())
     }
 }
 
-/// Ends a call in the ledger, however its future ends.
-struct Call<'a> {
+/// Ends a call in the state, however its future ends.
+struct SubscribeCall<'a> {
     handle: &'a Handle,
     topics: &'a [Topic],
     number: u64,
     keep: bool,
 }
 
-impl Drop for Call<'_> {
+impl Drop for SubscribeCall<'_> {
     fn drop(&mut self) {
-        let Handle { hub, seat } = self.handle;
-        hub.edit(|ledger| ledger.end(seat, self.topics, self.number, self.keep));
+        let Handle { hub, subscriber } = self.handle;
+        hub.edit(|state| state.end(subscriber, self.topics, self.number, self.keep));
     }
 }
 

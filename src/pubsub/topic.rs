@@ -6,13 +6,13 @@ use crate::{Result, ToArgs, command::refuse_bytes, convert::push_arg, resp::Args
 
 /// The server's three namespaces.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Kind {
+pub(crate) enum TopicKind {
     Channel,
     Pattern,
     Shard,
 }
 
-impl Kind {
+impl TopicKind {
     pub(super) const ALL: [Self; 3] = [Self::Channel, Self::Pattern, Self::Shard];
 
     pub(super) fn command(self, verb: Verb) -> &'static str {
@@ -35,12 +35,12 @@ pub(super) enum Verb {
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Topic {
-    pub(super) kind: Kind,
+    pub(super) kind: TopicKind,
     pub(super) name: Arc<[u8]>,
 }
 
 impl Topic {
-    pub(crate) fn list<L: ToArgs>(kind: Kind, names: L) -> Result<Vec<Self>> {
+    pub(crate) fn list<L: ToArgs>(kind: TopicKind, names: L) -> Result<Vec<Self>> {
         refuse_bytes(type_name::<L::Item>())?;
         let topic = |name| {
             let mut args = Args::default();
@@ -54,9 +54,9 @@ impl Topic {
     pub(super) fn is_node_local(&self) -> bool {
         let starts = |prefix: &str| self.name.starts_with(prefix.as_bytes());
         match self.kind {
-            Kind::Channel => starts("__keyspace@") || starts("__keyevent@"),
-            Kind::Pattern => ["__keyspace", "__keyevent", "__key*"].into_iter().any(starts),
-            Kind::Shard => false,
+            TopicKind::Channel => starts("__keyspace@") || starts("__keyevent@"),
+            TopicKind::Pattern => ["__keyspace", "__keyevent", "__key*"].into_iter().any(starts),
+            TopicKind::Shard => false,
         }
     }
 }

@@ -112,18 +112,18 @@ pub(crate) fn says_absent(frame: &Bytes) -> bool {
 
 /// How long a batch stays with a server that has gone silent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Patience {
+pub(crate) enum OnStall {
     /// Until the silence counts as a stall.
-    Short,
+    Leave,
     /// For [`LONG_STALLS`](Self::LONG_STALLS) times as long.
-    Long,
+    LeaveLater,
     /// Until the watchdog closes the socket.
-    Socket,
+    AwaitWatchdog,
     /// Until its deadline, for which the watchdog waits.
-    Deadline,
+    AwaitDeadline,
 }
 
-impl Patience {
+impl OnStall {
     pub(crate) const LONG_STALLS: u32 = 4;
 
     /// A frozen server and one that is busy with a slow command look the same. A read that cannot
@@ -133,15 +133,15 @@ impl Patience {
     pub(crate) fn of(flags: Flags, on_replica: bool, may_move: bool) -> Self {
         let fast = flags.contains(Flags::FAST);
         if !flags.intersects(Flags::IDEMPOTENT | Flags::READ_ONLY) {
-            Self::Deadline
+            Self::AwaitDeadline
         } else if !on_replica {
-            if fast { Self::Socket } else { Self::Deadline }
+            if fast { Self::AwaitWatchdog } else { Self::AwaitDeadline }
         } else if fast || may_move {
-            Self::Short
+            Self::Leave
         } else if flags.intersects(Flags::HEAVY | Flags::UNKNOWN) {
-            Self::Deadline
+            Self::AwaitDeadline
         } else {
-            Self::Long
+            Self::LeaveLater
         }
     }
 }

@@ -8,13 +8,13 @@ use std::{collections::BTreeMap, iter::once};
 
 use rangemap::RangeSet;
 
-use crate::{Address, slot, topology::Claim};
+use crate::{Address, slot, topology::OwnedSlots};
 
 #[derive(Clone)]
 pub(crate) struct Coverage {
     pending: RangeSet<u16>,
     /// Pending slots whose unseen keys have all left for another node.
-    strays: BTreeMap<u16, Stray>,
+    strays: BTreeMap<u16, MigratedSlot>,
     pass: Option<Pass>,
     /// The search for the next node goes round from here, so that the slots which moved to one
     /// node during the first round share one more pass.
@@ -22,7 +22,7 @@ pub(crate) struct Coverage {
 }
 
 #[derive(Clone)]
-struct Stray {
+struct MigratedSlot {
     to: Address,
     /// The source's. A higher one means that it may have had the slot back since.
     epoch: u64,
@@ -32,7 +32,7 @@ struct Stray {
 struct Pass {
     /// The pending slots that the node has claimed around every page so far.
     sought: RangeSet<u16>,
-    leaving: BTreeMap<u16, Stray>,
+    leaving: BTreeMap<u16, MigratedSlot>,
     /// The node to ask by address, since it may own no slot.
     importer: Option<Address>,
     /// Some of the node's keys were given by an earlier pass.
@@ -41,7 +41,7 @@ struct Pass {
 
 /// Where the next page is to be read.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Stop {
+pub(crate) enum NextNode {
     Owner(u16),
     Importer(Address),
 }
@@ -63,38 +63,38 @@ impl Coverage {
     }
 
     /// Slots that nobody `serves` are left until last.
-    pub(crate) fn stop(&self, serves: impl Fn(u16) -> bool) -> Stop {
+    pub(crate) fn stop(&self, serves: impl Fn(u16) -> bool) -> NextNode {
         if let Some(pass) = &self.pass {
             let slot = pass.sought.first().map_or(0, |range| range.start);
-            return pass.importer.clone().map_or(Stop::Owner(slot), Stop::Importer);
+            return pass.importer.clone().map_or(NextNode::Owner(slot), NextNode::Importer);
         }
         if let Some(stray) = self.strays.values().next() {
-            return Stop::Importer(stray.to.clone());
+            return NextNode::Importer(stray.to.clone());
         }
         let slots = || self.pending.iter().cloned().flatten();
         let mut round = slots().filter(|slot| *slot >= self.turn).chain(slots());
-        Stop::Owner(round.find(|slot| serves(*slot)).or(slots().next()).unwrap_or(0))
+        NextNode::Owner(round.find(|slot| serves(*slot)).or(slots().next()).unwrap_or(0))
     }
 
     /// Starts a pass with what the node at `stop` claims.
-    pub(crate) fn begin(&mut self, stop: Stop, node: &Address, claim: &Claim) {
+    pub(crate) fn begin(&mut self, stop: NextNode, node: &Address, claim: &OwnedSlots) {
         let mut sought = &self.pending & &claim.owned;
         let repeats = sought != claim.owned;
         let arriving = self.strays.iter().filter(|(_, stray)| stray.to == *node);
         sought.extend(arriving.map(|(slot, _)| *slot..slot + 1));
         let importer = match stop {
-            Stop::Owner(slot) => {
+            NextNode::Owner(slot) => {
                 self.turn = slot + 1;
                 None
             }
-            Stop::Importer(address) => Some(address),
+            NextNode::Importer(address) => Some(address),
         };
         self.pass = Some(Pass { sought, leaving: BTreeMap::new(), importer, repeats });
     }
 
     /// Takes note of a claim made just before or after a page. False if the pass has nothing left
     /// to look for, which ends it.
-    pub(crate) fn observe(&mut self, claim: &Claim) -> bool {
+    pub(crate) fn observe(&mut self, claim: &OwnedSlots) -> bool {
         let Some(pass) = &mut self.pass else { return false };
         let mut held = claim.owned.clone();
         self.strays.retain(|slot, stray| {
@@ -105,7 +105,7 @@ impl Coverage {
             arriving || !pass.sought.contains(slot)
         });
         for (&slot, to) in claim.migrating.iter().filter(|(slot, _)| claim.owned.contains(slot)) {
-            let stray = || Stray { to: to.clone(), epoch: claim.epoch };
+            let stray = || MigratedSlot { to: to.clone(), epoch: claim.epoch };
             if pass.leaving.entry(slot).or_insert_with(stray).to != *to {
                 held.remove(slot..slot + 1);
             }
@@ -155,19 +155,19 @@ mod tests {
         Address::tcp(name, 1)
     }
 
-    fn owns(slots: Range<u16>) -> Claim {
-        Claim { owned: once(slots).collect(), ..Claim::default() }
+    fn owns(slots: Range<u16>) -> OwnedSlots {
+        OwnedSlots { owned: once(slots).collect(), ..OwnedSlots::default() }
     }
 
-    fn gives_slot_0() -> Claim {
-        Claim { migrating: once((0, node("b"))).collect(), epoch: 3, ..owns(ALL) }
+    fn gives_slot_0() -> OwnedSlots {
+        OwnedSlots { migrating: once((0, node("b"))).collect(), epoch: 3, ..owns(ALL) }
     }
 
-    fn takes_slot_0(epoch: u64) -> Claim {
-        Claim { importing: once((0, epoch)).collect(), ..Claim::default() }
+    fn takes_slot_0(epoch: u64) -> OwnedSlots {
+        OwnedSlots { importing: once((0, epoch)).collect(), ..OwnedSlots::default() }
     }
 
-    fn pass(coverage: &mut Coverage, at: &str, claims: &[Claim]) -> Option<Stop> {
+    fn pass(coverage: &mut Coverage, at: &str, claims: &[OwnedSlots]) -> Option<NextNode> {
         coverage.begin(coverage.stop(|_| true), &node(at), &claims[0]);
         if claims.iter().all(|claim| coverage.observe(claim)) {
             coverage.finish();
@@ -179,7 +179,7 @@ mod tests {
     fn a_slot_that_was_away_for_one_page_needs_another_pass() {
         let mut coverage = Coverage::default();
         let next = pass(&mut coverage, "a", &[owns(ALL), owns(REST), owns(ALL)]);
-        assert_eq!(next, Some(Stop::Owner(0)));
+        assert_eq!(next, Some(NextNode::Owner(0)));
         assert_eq!(pass(&mut coverage, "a", &[owns(ALL)]), None);
     }
 
@@ -187,16 +187,16 @@ mod tests {
     fn a_migrating_slot_is_read_at_its_source_and_then_at_its_target() {
         let mut coverage = Coverage::default();
         let next = pass(&mut coverage, "a", &[owns(ALL), gives_slot_0()]);
-        assert_eq!(next, Some(Stop::Importer(node("b"))));
+        assert_eq!(next, Some(NextNode::Importer(node("b"))));
         assert_eq!(pass(&mut coverage, "b", &[takes_slot_0(3), owns(0..1)]), None);
     }
 
     #[test]
     fn a_migration_that_was_undone_or_begun_again_leads_back_to_the_source() {
-        for target in [Claim::default(), takes_slot_0(5)] {
+        for target in [OwnedSlots::default(), takes_slot_0(5)] {
             let mut coverage = Coverage::default();
             pass(&mut coverage, "a", &[gives_slot_0()]);
-            assert_eq!(pass(&mut coverage, "b", &[target]), Some(Stop::Owner(0)));
+            assert_eq!(pass(&mut coverage, "b", &[target]), Some(NextNode::Owner(0)));
         }
     }
 }

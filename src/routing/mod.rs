@@ -2,24 +2,24 @@
 
 mod choose;
 mod coverage;
-mod freshness;
 mod merge;
 mod order;
 mod outcome;
 mod refusal;
 mod split;
+mod stamps;
 
 use std::time::Duration;
 
 pub(crate) use self::{
-    choose::{Candidate, Choice, Patience, choose, rank, replica_may_answer, says_absent},
-    coverage::{Coverage, Stop},
-    freshness::Freshness,
+    choose::{Candidate, Choice, OnStall, choose, rank, replica_may_answer, says_absent},
+    coverage::{Coverage, NextNode},
     merge::{array, combined_outcome, merge},
     order::{KeySet, Overtaking},
     outcome::outcome_of_error,
     refusal::Refusal,
     split::{Part, common_slot, cross_slot, split},
+    stamps::WriteStamps,
 };
 
 /// The pause after the `failures`-th failure in a row: from about 2 ms, doubling up to `cap`, with

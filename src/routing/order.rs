@@ -33,25 +33,25 @@ impl<'r> KeySet<'r> {
 ///
 /// A migrating slot refuses a command whose keys are on two nodes, and then runs a later command
 /// on one of those keys. Commands with the same keys share their fate, so they need not wait,
-/// until such a refusal has been seen and the pipeline turns `wary`.
+/// until such a refusal has shown that a slot is migrating.
 #[derive(Default)]
 pub(crate) struct Overtaking {
     /// For each key of a multi-key unit of this round, by hash: that unit's key list and whether
     /// it, or another on this key, writes.
     exposed: HashMap<u64, (u64, bool)>,
     hasher: RandomState,
-    wary: bool,
+    slot_migrating: bool,
 }
 
 impl Overtaking {
-    pub(crate) fn new(wary: bool) -> Self {
-        Self { wary, ..Self::default() }
+    pub(crate) fn new(slot_migrating: bool) -> Self {
+        Self { slot_migrating, ..Self::default() }
     }
 
     /// Adds `unit` to the round, unless it could overtake one that is already in it.
     #[inline]
     pub(crate) fn admit(&mut self, unit: &[Request]) -> bool {
-        let several = self.wary || !matches!(unit, [request] if request.keys.len() <= 1);
+        let several = self.slot_migrating || !matches!(unit, [request] if request.keys.len() <= 1);
         (!several && self.exposed.is_empty()) || self.admit_by_key(unit, several)
     }
 
@@ -60,7 +60,9 @@ impl Overtaking {
         let list = keys().fold(0, |list, key| self.hasher.hash_one((list, key)));
         let writes = unit.iter().any(|request| request.flags.contains(Flags::WRITE));
         let mut earlier = keys().filter_map(|key| self.exposed.get(&key));
-        if earlier.any(|&(other, wrote)| (writes || wrote) && (self.wary || other != list)) {
+        if earlier
+            .any(|&(other, wrote)| (writes || wrote) && (self.slot_migrating || other != list))
+        {
             return false;
         }
         if several {

@@ -19,7 +19,7 @@ pub(crate) enum Refusal {
     TryAgain,
     /// The node is a replica, perhaps since just now.
     Demoted,
-    /// The node or its cluster cannot serve for now, which a scan may explain.
+    /// The node or its cluster cannot serve for now, which a refresh may explain.
     NotReady,
     /// The node is in order and will serve again shortly.
     Busy,

@@ -7,7 +7,7 @@ use crate::{Address, Error, ErrorKind, Result, slot};
 
 /// The slots whose keys a node holds, in whole or in part.
 #[derive(Debug, Default)]
-pub(crate) struct Claim {
+pub(crate) struct OwnedSlots {
     pub(crate) owned: RangeSet<u16>,
     /// Owned slots whose keys are leaving one by one, and where to.
     pub(crate) migrating: HashMap<u16, Address>,
@@ -18,14 +18,14 @@ pub(crate) struct Claim {
 }
 
 /// One node's line.
-struct Line<'t> {
+struct NodeLine<'t> {
     endpoint: &'t str,
     flags: &'t str,
     epoch: u64,
     slots: &'t str,
 }
 
-impl Claim {
+impl OwnedSlots {
     /// Reads the reply of the node at `from`. `locate` is the user's address mapper.
     pub(crate) fn parse(
         text: &str,
@@ -40,7 +40,7 @@ impl Claim {
 
     fn read(text: &str, from: &Address, locate: impl Fn(Address) -> Address) -> Option<Self> {
         let is_own = |line: &&str| line.split(' ').nth(2).is_some_and(|it| it.contains("myself"));
-        let own = Line::parse(text.lines().find(is_own)?)?;
+        let own = NodeLine::parse(text.lines().find(is_own)?)?;
         let mut claim = Self { epoch: own.epoch, ..Self::default() };
         let number = |text: &str| text.parse().ok().filter(|slot| *slot < slot::COUNT);
         let mut peers = None::<HashMap<&str, &str>>;
@@ -54,7 +54,7 @@ impl Claim {
             let (slot, rest) = transfer.strip_suffix(']')?.split_once('-')?;
             let (direction, id) = rest.split_once('-')?;
             let by_id = || text.lines().filter_map(|line| Some((line.split(' ').next()?, line)));
-            let peer = Line::parse(peers.get_or_insert_with(|| by_id().collect()).get(id)?)?;
+            let peer = NodeLine::parse(peers.get_or_insert_with(|| by_id().collect()).get(id)?)?;
             if direction == "<" {
                 claim.importing.insert(number(slot)?, peer.epoch);
             } else {
@@ -73,9 +73,9 @@ pub(crate) fn primaries_without_slots(
     from: &Address,
     locate: impl Fn(Address) -> Address,
 ) -> Vec<Address> {
-    let lines: Vec<_> = text.lines().filter_map(Line::parse).collect();
+    let lines: Vec<_> = text.lines().filter_map(NodeLine::parse).collect();
     let by_name = lines.iter().any(|line| line.is_reached_by_name(from, &locate));
-    let is_empty = |line: &&Line<'_>| line.flags == "master" && line.slots.trim().is_empty();
+    let is_empty = |line: &&NodeLine<'_>| line.flags == "master" && line.slots.trim().is_empty();
     lines
         .iter()
         .filter(is_empty)
@@ -84,7 +84,7 @@ pub(crate) fn primaries_without_slots(
         .collect()
 }
 
-impl<'t> Line<'t> {
+impl<'t> NodeLine<'t> {
     /// `id endpoint flags primary ping pong epoch link slots...`; an id may be empty.
     fn parse(line: &'t str) -> Option<Self> {
         let mut words = line.splitn(9, ' ');
@@ -116,8 +116,8 @@ mod tests {
         b ::1:7001@17001,b.test master - 0 0 9 connected 100-16383\n\
         a ::1:7000@17000,a.test myself,master - 0 0 4 connected 0-98 99 [7->-b] [100-<-b]\n";
 
-    fn parse(text: &str, host: &str) -> Result<Claim> {
-        Claim::parse(text, &Address::tcp(host, 7000), |address| address)
+    fn parse(text: &str, host: &str) -> Result<OwnedSlots> {
+        OwnedSlots::parse(text, &Address::tcp(host, 7000), |address| address)
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! What is remembered about a cluster between scans: its slot map, and which node ids are its own.
+//! What is remembered about a cluster between refreshes: its slot map, and which node ids are its own.
 //!
 //! A node is ours if its map shares a node id with the one in use. Any other's map is not looked at,
 //! unless [`Trust`] decides to move to that cluster.
@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use super::{
     ClusterIds, Id, Review, SlotMap,
-    trust::{Condition, Trust},
+    trust::{Availability, Trust},
 };
 use crate::Address;
 
@@ -16,7 +16,7 @@ pub(crate) struct ClusterState {
     trust: Trust,
     /// How often the client has moved to another cluster.
     moves: u64,
-    /// The maps of this scan that were not taken, and who offered each.
+    /// The maps of this refresh that were not taken, and who offered each.
     offers: Vec<(Address, SlotMap)>,
     /// Since when no node has confirmed the map or offered a better one.
     doubted: Option<Instant>,
@@ -44,7 +44,7 @@ impl ClusterState {
         self.doubted.is_some()
     }
 
-    /// How many of our nodes have given a map in this scan.
+    /// How many of our nodes have given a map in this refresh.
     pub(crate) fn opinions(&self) -> usize {
         self.offers.len()
     }
@@ -68,7 +68,7 @@ impl ClusterState {
         !self.trust.is_established() || self.trust.knows(&ids)
     }
 
-    /// Judges the map that `from` offers, and takes it if it is good. That ends the scan.
+    /// Judges the map that `from` offers, and takes it if it is good. That ends the refresh.
     pub(crate) fn offer(&mut self, from: &Address, offer: SlotMap, now: Instant) -> Review {
         if !self.note(from, Some(&offer), now) {
             return Review::Stranger;
@@ -76,22 +76,22 @@ impl ClusterState {
         let review = self.map.review(&offer, from);
         if review == Review::Adopt {
             self.adopt(offer, now);
-            self.trust.review(Condition::Serving, now);
+            self.trust.review(Availability::Serving, now);
         } else {
             self.offers.push((from.clone(), offer));
         }
         review
     }
 
-    /// Ends a scan in which no map was good enough. Gives the node to ask next, if one's map has
+    /// Ends a refresh in which no map was good enough. Gives the node to ask next, if one's map has
     /// been taken after all, or if the client moves to its cluster and has no map for now.
     pub(crate) fn conclude(&mut self, now: Instant) -> Option<Address> {
         let doubted = now.saturating_duration_since(*self.doubted.get_or_insert(now));
         let best = self.offers.drain(..).max_by_key(|(_, offer)| offer.merit());
         let condition = match &best {
-            None => Condition::Absent,
-            Some((_, best)) if best.down => Condition::Answering,
-            Some(_) => Condition::Serving,
+            None => Availability::Absent,
+            Some((_, best)) if best.down => Availability::Answering,
+            Some(_) => Availability::Serving,
         };
         let was_awaiting = self.trust.awaits_return();
         if let Some(seed) = self.trust.review(condition, now) {

@@ -30,11 +30,11 @@ pub(super) struct Claimant {
     pub(super) standing: Standing,
     /// Replicas in sync with it, at any depth.
     pub(super) followers: usize,
-    /// The incumbent, or one of its replicas, has since been pointed at it.
+    /// The current primary, or one of its replicas, has since been pointed at it.
     pub(super) endorsed: bool,
     /// It has been endorsed at some time, so its followers did not merely leave with it.
     pub(super) drew_replica: bool,
-    /// A seed that led to the incumbent now leads to it.
+    /// A seed that led to the current primary now leads to it.
     pub(super) took_seed: bool,
     /// Sentinel names it.
     pub(super) named: bool,
@@ -49,18 +49,18 @@ pub(super) enum Standing {
     /// The process that was chosen last.
     Incumbent,
     /// A process that was a replica in sync with the group. `overlap` is how long it has been seen
-    /// to claim the role while the incumbent still served.
+    /// to claim the role while the current primary still served.
     Promoted {
         overlap: Duration,
     },
-    /// A new process at the incumbent's address.
+    /// A new process at the current primary's address.
     Reborn,
     Other,
 }
 
-/// What became of the incumbent.
+/// What became of the current primary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fate {
+pub(super) enum PrimaryState {
     /// There has been none.
     Unknown,
     Serving,
@@ -72,7 +72,7 @@ pub(super) enum Fate {
     Deposed,
 }
 
-/// Members that still hold the incumbent's data and follow no claimant.
+/// Members that still hold the current primary's data and follow no claimant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Holdouts {
     None,
@@ -84,7 +84,7 @@ pub(super) enum Holdouts {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Authority {
     None,
-    /// Sentinel decides, and names the incumbent's address or not.
+    /// Sentinel decides, and names the current primary's address or not.
     Sentinel {
         names_incumbent: bool,
     },
@@ -92,10 +92,10 @@ pub(super) enum Authority {
     SentinelPromoting,
 }
 
-pub(super) struct Ballot {
+pub(super) struct ElectionInput {
     pub(super) claimants: Vec<Claimant>,
-    pub(super) fate: Fate,
-    /// How long the incumbent has not been serving.
+    pub(super) primary_state: PrimaryState,
+    /// How long the current primary has not been serving.
     pub(super) lost_for: Duration,
     pub(super) holdouts: Holdouts,
     /// A replica is in sync with a primary that is not among the claimants.
@@ -104,25 +104,31 @@ pub(super) struct Ballot {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum ElectionResult {
     /// The claimant with this index.
     Elect(usize),
-    /// The incumbent, although it does not answer.
+    /// The current primary, although it does not answer.
     Keep,
     /// Nobody: writes wait.
     Hold,
 }
 
-pub(super) fn elect(ballot: &Ballot) -> Verdict {
-    let absent = matches!(ballot.fate, Fate::Busy | Fate::Silent | Fate::Gone);
-    let (winner, keep) = match (ballot.authority, ballot.fate) {
-        (Authority::Sentinel { names_incumbent }, _) => (ballot.named(), absent && names_incumbent),
+pub(super) fn elect(input: &ElectionInput) -> ElectionResult {
+    let absent = matches!(
+        input.primary_state,
+        PrimaryState::Busy | PrimaryState::Silent | PrimaryState::Gone
+    );
+    let (winner, keep) = match (input.authority, input.primary_state) {
+        (Authority::Sentinel { names_incumbent }, _) => (input.named(), absent && names_incumbent),
         (Authority::SentinelPromoting, _) => (None, false),
-        (Authority::None, Fate::Unknown) => (ballot.without_history(), false),
-        (Authority::None, Fate::Serving) => (ballot.beside_incumbent(), false),
-        (Authority::None, _) => (ballot.successor(), absent),
+        (Authority::None, PrimaryState::Unknown) => (input.without_history(), false),
+        (Authority::None, PrimaryState::Serving) => (input.beside_incumbent(), false),
+        (Authority::None, _) => (input.successor(), absent),
     };
-    winner.map_or(if keep { Verdict::Keep } else { Verdict::Hold }, Verdict::Elect)
+    winner.map_or(
+        if keep { ElectionResult::Keep } else { ElectionResult::Hold },
+        ElectionResult::Elect,
+    )
 }
 
 impl Claimant {
@@ -138,7 +144,7 @@ impl Claimant {
     }
 }
 
-impl Ballot {
+impl ElectionInput {
     fn those(&self, test: impl Fn(&Claimant) -> bool) -> Vec<usize> {
         (0..self.claimants.len()).filter(|&index| test(&self.claimants[index])).collect()
     }
@@ -189,7 +195,7 @@ impl Ballot {
         let endorsed =
             self.only(|claimant| claimant.endorsed && claimant.standing != Standing::Reborn);
         let heirs = self.those(Claimant::is_heir);
-        if self.fate == Fate::Deposed && endorsed.is_some() {
+        if self.primary_state == PrimaryState::Deposed && endorsed.is_some() {
             return endorsed;
         }
         if !heirs.is_empty() {
@@ -212,12 +218,12 @@ impl Ballot {
         }
         // The longer a replica ran beside the primary, the less its promotion looks like a failover.
         if let [index] = detached[..]
-            && matches!(self.fate, Fate::Gone | Fate::Deposed)
+            && matches!(self.primary_state, PrimaryState::Gone | PrimaryState::Deposed)
             && self.claimants[index].overlap().is_some_and(|overlap| self.lost_for >= overlap * 2)
         {
             return Some(index);
         }
-        let abandoned = self.lost_for >= MEMORY && self.fate != Fate::Busy;
+        let abandoned = self.lost_for >= MEMORY && self.primary_state != PrimaryState::Busy;
         self.without_history().filter(|_| abandoned && self.holdouts != Holdouts::Waiting)
     }
 
@@ -236,7 +242,7 @@ impl Ballot {
 
 #[cfg(test)]
 mod tests {
-    use super::{Fate::*, Standing::*, Verdict::*, *};
+    use super::{ElectionResult::*, PrimaryState::*, Standing::*, *};
 
     fn secs(seconds: u64) -> Duration {
         Duration::from_secs(seconds)
@@ -277,10 +283,14 @@ mod tests {
         Claimant { replid: Some(Id(to)), replid2: Some(Id(from)), ..claimant }
     }
 
-    fn ballot<const N: usize>(fate: Fate, lost_for: u64, claimants: [Claimant; N]) -> Ballot {
-        Ballot {
+    fn input<const N: usize>(
+        primary_state: PrimaryState,
+        lost_for: u64,
+        claimants: [Claimant; N],
+    ) -> ElectionInput {
+        ElectionInput {
             claimants: claimants.into(),
-            fate,
+            primary_state,
             lost_for: secs(lost_for),
             holdouts: Holdouts::None,
             hidden_primary: false,
@@ -288,69 +298,69 @@ mod tests {
         }
     }
 
-    fn with(holdouts: Holdouts, ballot: Ballot) -> Ballot {
-        Ballot { holdouts, ..ballot }
+    fn with(holdouts: Holdouts, input: ElectionInput) -> ElectionInput {
+        ElectionInput { holdouts, ..input }
     }
 
-    fn sentinel(names_incumbent: bool, ballot: Ballot) -> Ballot {
-        Ballot { authority: Authority::Sentinel { names_incumbent }, ..ballot }
+    fn sentinel(names_incumbent: bool, input: ElectionInput) -> ElectionInput {
+        ElectionInput { authority: Authority::Sentinel { names_incumbent }, ..input }
     }
 
     #[test]
     #[rustfmt::skip]
     fn the_role_moves_only_on_evidence() {
         use Holdouts::{Unsure, Waiting};
-        let incumbent = |followers| claims(Incumbent, followers);
+        let current = |followers| claims(Incumbent, followers);
         let other = |followers| claims(Other, followers);
         let table = [
-            ("steady", ballot(Serving, 0, [incumbent(2)]), Elect(0)),
-            ("a replica is detached", ballot(Serving, 0, [incumbent(1), promoted(0, 0)]), Elect(0)),
-            ("the only replica is detached", ballot(Serving, 0, [incumbent(0), promoted(9, 0)]), Elect(0)),
-            ("the replicas move to a promoted one", ballot(Serving, 0, [incumbent(0), endorsed(promoted(5, 1))]), Elect(1)),
-            ("the middle of a chain is detached", ballot(Serving, 0, [incumbent(0), promoted(0, 1)]), Elect(0)),
-            ("an old primary draws more replicas", ballot(Serving, 0, [incumbent(0), other(2)]), Elect(0)),
-            ("the seed is re-pointed at a promoted replica", ballot(Serving, 0, [incumbent(0), Claimant { took_seed: true, ..promoted(2, 0) }]), Elect(1)),
-            ("the seed strays to a stale primary", ballot(Serving, 0, [incumbent(0), Claimant { took_seed: true, ..other(0) }]), Elect(0)),
-            ("FAILOVER", ballot(Deposed, 0, [endorsed(promoted(0, 2))]), Elect(0)),
-            ("demotion outranks a promotion", ballot(Deposed, 0, [promoted(0, 0), endorsed(other(1))]), Elect(1)),
-            ("demoted towards nobody", ballot(Deposed, 0, []), Hold),
-            ("a crash", ballot(Gone, 100, []), Keep),
-            ("a crash and a promotion", ballot(Gone, 0, [promoted(0, 0)]), Elect(0)),
-            ("a freeze and a promotion", ballot(Silent, 0, [promoted(0, 0)]), Elect(0)),
-            ("back empty after a promotion", ballot(Deposed, 0, [reborn(20, 2), promoted(0, 0)]), Elect(1)),
-            ("two promotions", ballot(Gone, 0, [promoted(0, 0), promoted(0, 0)]), Keep),
-            ("two promotions, one followed", ballot(Gone, 0, [promoted(0, 0), promoted(0, 1)]), Elect(1)),
-            ("two promotions in turn", ballot(Gone, 0, [branch(1, 2, promoted(0, 0)), branch(2, 3, promoted(0, 0))]), Elect(1)),
-            ("a lone server restarts", ballot(Deposed, 0, [reborn(0, 0)]), Elect(0)),
-            ("a restart, replicas reattaching", with(Unsure, ballot(Deposed, 2, [reborn(2, 0)])), Hold),
-            ("a restart, and no promotion came", with(Unsure, ballot(Deposed, 3, [reborn(3, 0)])), Elect(0)),
-            ("a restart, replicas keep their data", with(Waiting, ballot(Deposed, 9, [reborn(9, 0)])), Hold),
-            ("a restart beside a detached replica", ballot(Deposed, 20, [reborn(20, 0), promoted(5, 0)]), Hold),
-            ("the same, and replicas return", ballot(Deposed, 20, [reborn(20, 1), promoted(5, 0)]), Elect(0)),
-            ("a restart beside one detached long ago", ballot(Deposed, 0, [reborn(0, 0), promoted(60, 0)]), Elect(0)),
-            ("a slow primary and a detached replica", ballot(Silent, 30, [promoted(2, 0)]), Keep),
-            ("a crash just after a detachment", ballot(Gone, 3, [promoted(2, 0)]), Keep),
-            ("the same, and it stays down", ballot(Gone, 4, [promoted(2, 0)]), Elect(0)),
-            ("a slow primary and a stale one", ballot(Silent, 30, [other(2)]), Keep),
-            ("a replica is re-pointed during a pause", ballot(Silent, 0, [endorsed(other(1))]), Keep),
-            ("the same, and the pause goes on", ballot(Silent, 1, [endorsed(other(1))]), Elect(0)),
-            ("lost for good", ballot(Gone, 60, [other(0)]), Elect(0)),
-            ("lost for long, but awaited", with(Waiting, ballot(Gone, 600, [other(0)])), Keep),
-            ("busy for long", ballot(Busy, 600, [other(0)]), Keep),
-            ("at the start", ballot(Unknown, 0, [other(0)]), Elect(0)),
-            ("at the start, no claimant", ballot(Unknown, 0, []), Hold),
-            ("at the start, two alike", ballot(Unknown, 0, [other(0), other(0)]), Hold),
-            ("at the start, one followed", ballot(Unknown, 0, [other(0), other(1)]), Elect(1)),
-            ("at the start, the followed one is younger", ballot(Unknown, 0, [branch(1, 2, other(0)), Claimant { uptime: Some(3), ..other(1) }]), Hold),
-            ("at the start, the real one is out of reach", Ballot { hidden_primary: true, ..ballot(Unknown, 0, [other(0)]) }, Hold),
-            ("Sentinel overrules", sentinel(false, ballot(Serving, 0, [incumbent(2), named(promoted(0, 0))])), Elect(1)),
-            ("Sentinel names a replica", sentinel(false, ballot(Serving, 0, [incumbent(2)])), Hold),
-            ("Sentinel promotes beside a working primary", Ballot { authority: Authority::SentinelPromoting, ..ballot(Serving, 0, [named(incumbent(1))]) }, Hold),
-            ("Sentinel has not moved yet", sentinel(true, ballot(Gone, 5, [promoted(0, 1)])), Keep),
-            ("Sentinel still names a restarted one", sentinel(true, ballot(Deposed, 5, [named(reborn(5, 1)), promoted(0, 0)])), Hold),
+            ("steady", input(Serving, 0, [current(2)]), Elect(0)),
+            ("a replica is detached", input(Serving, 0, [current(1), promoted(0, 0)]), Elect(0)),
+            ("the only replica is detached", input(Serving, 0, [current(0), promoted(9, 0)]), Elect(0)),
+            ("the replicas move to a promoted one", input(Serving, 0, [current(0), endorsed(promoted(5, 1))]), Elect(1)),
+            ("the middle of a chain is detached", input(Serving, 0, [current(0), promoted(0, 1)]), Elect(0)),
+            ("an old primary draws more replicas", input(Serving, 0, [current(0), other(2)]), Elect(0)),
+            ("the seed is re-pointed at a promoted replica", input(Serving, 0, [current(0), Claimant { took_seed: true, ..promoted(2, 0) }]), Elect(1)),
+            ("the seed strays to a stale primary", input(Serving, 0, [current(0), Claimant { took_seed: true, ..other(0) }]), Elect(0)),
+            ("FAILOVER", input(Deposed, 0, [endorsed(promoted(0, 2))]), Elect(0)),
+            ("demotion outranks a promotion", input(Deposed, 0, [promoted(0, 0), endorsed(other(1))]), Elect(1)),
+            ("demoted towards nobody", input(Deposed, 0, []), Hold),
+            ("a crash", input(Gone, 100, []), Keep),
+            ("a crash and a promotion", input(Gone, 0, [promoted(0, 0)]), Elect(0)),
+            ("a freeze and a promotion", input(Silent, 0, [promoted(0, 0)]), Elect(0)),
+            ("back empty after a promotion", input(Deposed, 0, [reborn(20, 2), promoted(0, 0)]), Elect(1)),
+            ("two promotions", input(Gone, 0, [promoted(0, 0), promoted(0, 0)]), Keep),
+            ("two promotions, one followed", input(Gone, 0, [promoted(0, 0), promoted(0, 1)]), Elect(1)),
+            ("two promotions in turn", input(Gone, 0, [branch(1, 2, promoted(0, 0)), branch(2, 3, promoted(0, 0))]), Elect(1)),
+            ("a lone server restarts", input(Deposed, 0, [reborn(0, 0)]), Elect(0)),
+            ("a restart, replicas reattaching", with(Unsure, input(Deposed, 2, [reborn(2, 0)])), Hold),
+            ("a restart, and no promotion came", with(Unsure, input(Deposed, 3, [reborn(3, 0)])), Elect(0)),
+            ("a restart, replicas keep their data", with(Waiting, input(Deposed, 9, [reborn(9, 0)])), Hold),
+            ("a restart beside a detached replica", input(Deposed, 20, [reborn(20, 0), promoted(5, 0)]), Hold),
+            ("the same, and replicas return", input(Deposed, 20, [reborn(20, 1), promoted(5, 0)]), Elect(0)),
+            ("a restart beside one detached long ago", input(Deposed, 0, [reborn(0, 0), promoted(60, 0)]), Elect(0)),
+            ("a slow primary and a detached replica", input(Silent, 30, [promoted(2, 0)]), Keep),
+            ("a crash just after a detachment", input(Gone, 3, [promoted(2, 0)]), Keep),
+            ("the same, and it stays down", input(Gone, 4, [promoted(2, 0)]), Elect(0)),
+            ("a slow primary and a stale one", input(Silent, 30, [other(2)]), Keep),
+            ("a replica is re-pointed during a pause", input(Silent, 0, [endorsed(other(1))]), Keep),
+            ("the same, and the pause goes on", input(Silent, 1, [endorsed(other(1))]), Elect(0)),
+            ("lost for good", input(Gone, 60, [other(0)]), Elect(0)),
+            ("lost for long, but awaited", with(Waiting, input(Gone, 600, [other(0)])), Keep),
+            ("busy for long", input(Busy, 600, [other(0)]), Keep),
+            ("at the start", input(Unknown, 0, [other(0)]), Elect(0)),
+            ("at the start, no claimant", input(Unknown, 0, []), Hold),
+            ("at the start, two alike", input(Unknown, 0, [other(0), other(0)]), Hold),
+            ("at the start, one followed", input(Unknown, 0, [other(0), other(1)]), Elect(1)),
+            ("at the start, the followed one is younger", input(Unknown, 0, [branch(1, 2, other(0)), Claimant { uptime: Some(3), ..other(1) }]), Hold),
+            ("at the start, the real one is out of reach", ElectionInput { hidden_primary: true, ..input(Unknown, 0, [other(0)]) }, Hold),
+            ("Sentinel overrules", sentinel(false, input(Serving, 0, [current(2), named(promoted(0, 0))])), Elect(1)),
+            ("Sentinel names a replica", sentinel(false, input(Serving, 0, [current(2)])), Hold),
+            ("Sentinel promotes beside a working primary", ElectionInput { authority: Authority::SentinelPromoting, ..input(Serving, 0, [named(current(1))]) }, Hold),
+            ("Sentinel has not moved yet", sentinel(true, input(Gone, 5, [promoted(0, 1)])), Keep),
+            ("Sentinel still names a restarted one", sentinel(true, input(Deposed, 5, [named(reborn(5, 1)), promoted(0, 0)])), Hold),
         ];
-        for (case, ballot, verdict) in table {
-            assert_eq!(elect(&ballot), verdict, "{case}");
+        for (case, input, verdict) in table {
+            assert_eq!(elect(&input), verdict, "{case}");
         }
     }
 }

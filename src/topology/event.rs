@@ -76,7 +76,7 @@ impl fmt::Display for TopologyEvent {
 }
 
 /// What happened between `old` and `new`. Restarts are not among them: a restarted server that
-/// claims to be a primary is in neither snapshot, so the roster reports those.
+/// claims to be a primary is in neither snapshot, so the probe history reports those.
 pub(crate) fn changes(old: &Topology, new: &Topology) -> Vec<TopologyEvent> {
     let healths = |topology| -> HashMap<&Address, Health> {
         Topology::members(topology).map(|member| (&member.address, member.health)).collect()

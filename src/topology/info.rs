@@ -6,7 +6,7 @@ use crate::Address;
 
 /// What one server says about itself.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Info {
+pub(crate) struct ServerInfo {
     pub(crate) is_replica: bool,
     /// The server refuses INFO, so nothing but the role is known.
     pub(crate) opaque: bool,
@@ -23,10 +23,10 @@ pub(crate) struct Info {
     pub(crate) replid2: Option<Id>,
     /// A primary's last offset or a replica's applied one. `None` where it proves nothing.
     pub(crate) offset: Option<u64>,
-    /// Whom a replica copies. As announced, until [`Info::locate`].
+    /// Whom a replica copies. As announced, until [`ServerInfo::locate`].
     pub(crate) upstream: Option<Address>,
     pub(crate) announced_upstream: Option<Address>,
-    pub(crate) link: Link,
+    pub(crate) link: LinkStatus,
     /// `replica-announced no`.
     pub(crate) hidden: bool,
     /// How many replicas are attached, listed or not.
@@ -36,7 +36,7 @@ pub(crate) struct Info {
 
 /// A replica's link to its upstream.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Link {
+pub(crate) enum LinkStatus {
     #[default]
     Synced,
     Syncing,
@@ -46,7 +46,7 @@ pub(crate) enum Link {
 /// A replica as its upstream lists it.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Listed {
-    /// As announced, until [`Info::locate`].
+    /// As announced, until [`ServerInfo::locate`].
     pub(crate) address: Address,
     pub(crate) online: bool,
     /// Seconds on Redis, unacknowledged records on Dragonfly.
@@ -56,7 +56,7 @@ pub(crate) struct Listed {
 /// No deployment has this many replicas on one server, and each one listed gets dialled.
 const MAX_LISTED: usize = 256;
 
-impl Info {
+impl ServerInfo {
     /// `None` when the text names no role.
     pub(crate) fn parse(text: &[u8]) -> Option<Self> {
         let text = String::from_utf8_lossy(text);
@@ -105,14 +105,14 @@ impl Info {
         // Dragonfly's link is "up" from the handshake on. The offset appears when it has the data.
         let unsynced = version.is_some_and(reports_offset) && applied.is_none();
         if info.is_replica && (syncing || (link_up && unsynced)) {
-            info.link = Link::Syncing;
+            info.link = LinkStatus::Syncing;
         } else if info.is_replica && !link_up {
-            info.link = Link::Down;
+            info.link = LinkStatus::Down;
         }
         // Dragonfly's offset is a sum over streams. Without a backlog, a primary's stands still.
         info.offset = match info.is_replica {
             _ if info.dragonfly => None,
-            true => applied.filter(|_| info.link == Link::Synced),
+            true => applied.filter(|_| info.link == LinkStatus::Synced),
             false => written.filter(|_| backlog),
         };
         Some(info)
@@ -137,7 +137,7 @@ impl Info {
 
     /// A replica that has its upstream's data and receives its changes.
     pub(crate) fn is_synced(&self) -> bool {
-        self.is_replica && self.link == Link::Synced
+        self.is_replica && self.link == LinkStatus::Synced
     }
 
     /// What a new connection must show to count as reaching this same server.
@@ -162,7 +162,7 @@ impl Info {
 
 /// The identity in the text of `INFO server` followed by `INFO replication`.
 pub(crate) fn identity(info: &[u8]) -> Identity {
-    Info::parse(info).map_or(Identity::UNKNOWN, |info| info.identity())
+    ServerInfo::parse(info).map_or(Identity::UNKNOWN, |info| info.identity())
 }
 
 impl Listed {

@@ -1,34 +1,36 @@
 //! The shape of a deployment, and the pure functions that work it out from servers' replies.
 //!
-//! Answers go into a `Roster`. A `Group` or a `ClusterState` says who has which role, among the
-//! servers that its `Trust` knows, and a `Gauge` adds each replica's health to make the `Topology`.
+//! Answers go into a `ProbeHistory`. A `ReplicationGroup` or a `ClusterState` says who has which role, among the
+//! servers that its `Trust` knows, and a `LagTracker` adds each replica's health to make the `Topology`.
 //! Time is always a parameter.
 
 mod claim;
 mod cluster;
 mod election;
 mod event;
-mod gauge;
 mod group;
 mod identity;
 mod info;
+mod lag_tracker;
 mod model;
 mod position;
-mod roster;
+mod probes;
 mod slots;
 #[cfg(test)]
 mod tests;
 mod trust;
 
+pub(crate) use claim::{OwnedSlots, primaries_without_slots};
+
 pub(crate) use self::{
     cluster::ClusterState,
     event::changes,
-    gauge::{Assessment, Gauge, Layout, Plan, Seat},
-    group::{Decision, Group, SentinelReport},
+    group::{LayoutUpdate, ReplicationGroup, SentinelReport},
     identity::{ClusterIds, Id, Identity},
-    info::{Info, Link, endpoint, identity},
+    info::{LinkStatus, ServerInfo, endpoint, identity},
+    lag_tracker::{Assessment, LagTracker, Layout, LayoutMember, ShardLayout},
     position::Position,
-    roster::{News, Presence, Report, Roster, Sighting},
+    probes::{LastReport, News, Presence, ProbeHistory, Report},
     slots::{Review, SlotMap},
     trust::FORGET_AFTER,
 };
@@ -37,4 +39,3 @@ pub use self::{
     model::{Health, Member, Shard, Topology},
     position::WriteToken,
 };
-pub(crate) use claim::{Claim, primaries_without_slots};

@@ -23,7 +23,7 @@ pub struct Topology {
     pub(crate) identity: Identity,
     /// The shards are only those that redirects have shown.
     pub(crate) partial: bool,
-    /// Empty until the first scan succeeds.
+    /// Empty until the first refresh succeeds.
     pub(crate) shards: Vec<Shard>,
     /// Why a primary is missing, for the error of a call that waited in vain.
     pub(crate) problem: Option<String>,
@@ -101,7 +101,7 @@ impl Topology {
         self.clustered
     }
 
-    /// The shards: one outside a cluster, and none before the first scan.
+    /// The shards: one outside a cluster, and none before the first refresh.
     pub fn shards(&self) -> &[Shard] {
         &self.shards
     }

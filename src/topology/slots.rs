@@ -5,7 +5,7 @@ use std::{ops::RangeInclusive, time::Duration};
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 
-use super::{Id, Plan, Seat};
+use super::{Id, LayoutMember, ShardLayout};
 use crate::{
     Address, Error, ErrorKind, Result,
     resp::{Reader, Token},
@@ -18,11 +18,11 @@ const DOUBT: Duration = Duration::from_secs(1);
 /// The same for a map that is older or comes from a minority. It outlasts the default node timeout.
 const GRAVE_DOUBT: Duration = Duration::from_secs(30);
 
-/// One node's view of a cluster.
+/// One node's picture of a cluster.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct SlotMap {
     /// In the order of their first slots. No slot and no address appears twice.
-    pub(crate) shards: Vec<Plan>,
+    pub(crate) shards: Vec<ShardLayout>,
     /// Rises with every failover, where the servers keep one.
     pub(crate) epoch: u64,
     /// The node says that the cluster is down, as one in a minority does.
@@ -63,11 +63,11 @@ impl SlotMap {
             if first > last || last >= slot::COUNT {
                 return Err(malformed("a range of slots is out of bounds"));
             }
-            let mut seats = Vec::new();
+            let mut nodes = Vec::new();
             for _ in 2..fields {
-                seats.push(seat(&mut reply, from, &locate, &mut ids)?);
+                nodes.push(node(&mut reply, from, &locate, &mut ids)?);
             }
-            ranges.push((first..=last, seats));
+            ranges.push((first..=last, nodes));
         }
         let info = Reader::new(info).bytes().map(String::from_utf8_lossy).unwrap_or_default();
         let field = |name| info.lines().find_map(|line| line.strip_prefix(name));
@@ -80,7 +80,9 @@ impl SlotMap {
     }
 
     /// From ranges, each with its primary and then its replicas.
-    pub(crate) fn of_ranges(ranges: Vec<(RangeInclusive<u16>, Vec<Option<Seat>>)>) -> Result<Self> {
+    pub(crate) fn of_ranges(
+        ranges: Vec<(RangeInclusive<u16>, Vec<Option<LayoutMember>>)>,
+    ) -> Result<Self> {
         Ok(Self { shards: shards(ranges)?, ..Self::default() })
     }
 
@@ -111,7 +113,7 @@ impl SlotMap {
     }
 
     pub(crate) fn addresses(&self) -> impl Iterator<Item = &Address> {
-        self.shards.iter().flat_map(Plan::addresses)
+        self.shards.iter().flat_map(ShardLayout::addresses)
     }
 
     /// Judges the map that `from`, a node of the same cluster, offers against this one.
@@ -157,12 +159,12 @@ fn malformed(why: &str) -> Error {
 }
 
 /// `None` for a node that has no usable address yet.
-fn seat(
+fn node(
     reply: &mut Reader<'_>,
     from: &Address,
     locate: impl Fn(Address) -> Address,
     ids: &mut HashSet<Id>,
-) -> Result<Option<Seat>> {
+) -> Result<Option<LayoutMember>> {
     let fields = reply.array()?;
     if fields < 2 {
         return Err(malformed("a node has no port"));
@@ -189,27 +191,35 @@ fn seat(
         }
     }
     (4..fields).try_for_each(|_| reply.skip())?;
-    Ok(from.announcing(host, port).map(|address| Seat { zone, ..Seat::new(locate(address)) }))
+    Ok(from
+        .announcing(host, port)
+        .map(|address| LayoutMember { zone, ..LayoutMember::new(locate(address)) }))
 }
 
 /// Gathers ranges by primary.
-fn shards(mut ranges: Vec<(RangeInclusive<u16>, Vec<Option<Seat>>)>) -> Result<Vec<Plan>> {
+fn shards(
+    mut ranges: Vec<(RangeInclusive<u16>, Vec<Option<LayoutMember>>)>,
+) -> Result<Vec<ShardLayout>> {
     ranges.sort_by_key(|(range, _)| *range.start());
     if ranges.windows(2).any(|pair| pair[0].0.end() >= pair[1].0.start()) {
         return Err(malformed("two ranges overlap"));
     }
-    let primaries = ranges.iter().filter_map(|(_, seats)| seats[0].as_ref());
-    let mut placed: HashSet<_> = primaries.map(|seat| seat.address.clone()).collect();
+    let primaries = ranges.iter().filter_map(|(_, nodes)| nodes[0].as_ref());
+    let mut placed: HashSet<_> = primaries.map(|node| node.address.clone()).collect();
     let (mut shards, mut index) = (Vec::new(), HashMap::default());
-    for (range, seats) in ranges {
-        let mut seats = seats.into_iter();
-        let Some(primary) = seats.next().flatten() else { continue };
+    for (range, nodes) in ranges {
+        let mut nodes = nodes.into_iter();
+        let Some(primary) = nodes.next().flatten() else { continue };
         let at = *index.entry(primary.address.clone()).or_insert(shards.len());
         if at == shards.len() {
-            shards.push(Plan { slots: Vec::new(), primary: Some(primary), replicas: Vec::new() });
+            shards.push(ShardLayout {
+                slots: Vec::new(),
+                primary: Some(primary),
+                replicas: Vec::new(),
+            });
         }
         let shard = &mut shards[at];
-        shard.replicas.extend(seats.flatten().filter(|seat| placed.insert(seat.address.clone())));
+        shard.replicas.extend(nodes.flatten().filter(|it| placed.insert(it.address.clone())));
         match shard.slots.last_mut() {
             Some(last) if last.end() + 1 == *range.start() => *last = *last.start()..=*range.end(),
             _ => shard.slots.push(range),

@@ -25,9 +25,9 @@ pub(super) const LONG_ABSENCE: Duration = Duration::from_secs(30);
 /// reboot and come back as a claimant or as the last one standing.
 pub(crate) const FORGET_AFTER: Duration = Duration::from_secs(600);
 
-/// What a scan found of our deployment.
+/// What a refresh found of our deployment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Condition {
+pub(super) enum Availability {
     Serving,
     /// Some of its servers answer, but none can take writes.
     Answering,
@@ -144,16 +144,16 @@ impl Trust {
             && self.seeds_of_ours().any(|seed| !seed.is_captured)
     }
 
-    /// Ends a scan. If it is time to move to another deployment, does so and gives a seed that leads there.
-    pub(super) fn review(&mut self, ours: Condition, now: Instant) -> Option<Address> {
+    /// Ends a refresh. If it is time to move to another deployment, does so and gives a seed that leads there.
+    pub(super) fn review(&mut self, ours: Availability, now: Instant) -> Option<Address> {
         self.note_seeds_of_ours(now);
         let since = |time: &mut Option<Instant>, holds: bool| {
             *time = holds.then(|| time.unwrap_or(now));
             time.map_or(Duration::ZERO, |time| now.saturating_duration_since(time))
         };
-        let lost_for = since(&mut self.lost, ours != Condition::Serving);
-        let absent_for = since(&mut self.absent, ours == Condition::Absent);
-        if ours == Condition::Serving {
+        let lost_for = since(&mut self.lost, ours != Availability::Serving);
+        let absent_for = since(&mut self.absent, ours == Availability::Absent);
+        if ours == Availability::Serving {
             self.forget(now);
         }
         let strangers = self.seeds.iter().filter(|_| self.established);
@@ -214,7 +214,7 @@ impl Trust {
 
 #[cfg(test)]
 mod tests {
-    use super::{Condition::*, *};
+    use super::{Availability::*, *};
 
     const OURS: u64 = 1;
     const SILENT: u64 = 0;
@@ -230,7 +230,7 @@ mod tests {
     }
 
     /// The deployment that the client moves to within a minute, and after how many seconds.
-    fn moves(before: [u64; 2], after: [u64; 2], ours: Condition) -> (Trust, Option<(u64, u64)>) {
+    fn moves(before: [u64; 2], after: [u64; 2], ours: Availability) -> (Trust, Option<(u64, u64)>) {
         let (mut trust, start) = (Trust::new(&[seed(0), seed(1)]), Instant::now());
         show(&mut trust, before);
         trust.establish([Id(OURS)], start);

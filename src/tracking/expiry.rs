@@ -46,9 +46,9 @@ impl Expiry {
 /// A moment that threads move forward. It is always near, so it ends a tick early instead of
 /// reading the exact clock.
 #[derive(Default)]
-pub(super) struct Lease(AtomicU64);
+pub(super) struct ValidUntil(AtomicU64);
 
-impl Lease {
+impl ValidUntil {
     pub(super) fn extend(&self, from: Now, time: Duration) {
         let end = from.0.saturating_add((time - TICK.min(time / 4)).into());
         self.0.fetch_max(end.as_ticks(), SeqCst);

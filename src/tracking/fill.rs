@@ -9,23 +9,23 @@ use bytes::Bytes;
 use futures::future::join_all;
 
 use super::{
-    link::{Link, Session, TRACKING_ON},
-    store::{Claim, Fetched, Store},
+    link::{TRACKING_ON, TrackingConnection, TrackingSession},
+    store::{Fetched, FillPermit, Store},
 };
 use crate::{
     command::{Flags, Request},
-    connection::Break,
+    connection::BatchError,
     convert,
     dispatch::after,
     resp::{self, Args, Reader},
-    routing::Patience,
+    routing::OnStall,
 };
 
 /// HLEN takes constant time, so the fields of a larger hash are not listed for its sake.
 const MOST_COUNTED: usize = 1024;
 
 pub(super) struct Fill {
-    pub(super) session: Session,
+    pub(super) session: TrackingSession,
     pub(super) request: Request,
     pub(super) deadline: Instant,
     pub(super) max_age: Duration,
@@ -33,7 +33,7 @@ pub(super) struct Fill {
 
 /// The hash fields whose expiry would change a reply.
 #[derive(Clone, Copy)]
-enum Fields {
+enum HashFields {
     None,
     /// The arguments from this position on.
     Named(usize),
@@ -47,7 +47,7 @@ enum Fields {
     Last,
 }
 
-impl Fields {
+impl HashFields {
     fn of(request: &Request) -> Self {
         match request.spec.name {
             "HGET" | "HMGET" | "HEXISTS" | "HSTRLEN" => Self::Named(2),
@@ -62,15 +62,15 @@ impl Fields {
 }
 
 impl Fill {
-    pub(super) async fn run(self, store: &Store, claim: Claim) -> Fetched {
+    pub(super) async fn run(self, store: &Store, permit: FillPermit) -> Fetched {
         let Self { session, request, .. } = &self;
         let link = &*session.link;
-        let fields = if link.has_field_ttls() { Fields::of(request) } else { Fields::None };
+        let fields = if link.has_field_ttls() { HashFields::of(request) } else { HashFields::None };
         let questions = match fields {
-            Fields::Named(from) => {
+            HashFields::Named(from) => {
                 vec![self.field_ttls(self.key(), request.args.iter().skip(from).collect())]
             }
-            Fields::Last => request.keys().map(|key| Args::of([b"TYPE", key])).collect(),
+            HashFields::Last => request.keys().map(|key| Args::of([b"TYPE", key])).collect(),
             _ => Vec::new(),
         };
         let arms = !session.is_tracked();
@@ -85,10 +85,10 @@ impl Fill {
         });
         let mut frames = match asked.await {
             Ok(frames) => frames,
-            Err(broke) => return Fetched::Broke(broke),
+            Err(error) => return Fetched::Broke(error),
         };
-        claim.answered();
-        let Some(frame) = frames.pop() else { return Fetched::Broke(Break::Expired) };
+        permit.answered();
+        let Some(frame) = frames.pop() else { return Fetched::Broke(BatchError::Expired) };
         if resp::error_text(&frame).is_some() {
             return Fetched::Refused(frame);
         }
@@ -105,8 +105,8 @@ impl Fill {
                 life = life.min(left(ttl, 1));
             }
             let of_fields = match (fields, answers) {
-                (Fields::None, _) => Duration::MAX,
-                (Fields::Last, types) => self.hashes_last(types).await?,
+                (HashFields::None, _) => Duration::MAX,
+                (HashFields::Last, types) => self.hashes_last(types).await?,
                 (_, [ttls]) => self.shortest(ttls, false)?,
                 _ if store.has_room_for(&frame) => self.whole_hash(fields, &frame).await?,
                 _ => return None,
@@ -115,20 +115,16 @@ impl Fill {
         };
         let expires = after(sent, life.await.unwrap_or_default());
         if Instant::now() < expires && store.has_room_for(&frame) {
-            claim.keep(&frame, expires);
+            permit.keep(&frame, expires);
         }
         // A read that joins this one late must not get a staler reply than a hit would.
         Fetched::Reply { frame, expires: expires.min(sent + link.max_staleness()) }
     }
 
     /// A quick read leaves a stalled link at once, since the shared connection may be fine.
-    fn patience(&self) -> Patience {
+    fn patience(&self) -> OnStall {
         let flags = self.request.flags;
-        if flags.contains(Flags::FAST) {
-            Patience::Short
-        } else {
-            Patience::of(flags, false, false)
-        }
+        if flags.contains(Flags::FAST) { OnStall::Leave } else { OnStall::of(flags, false, false) }
     }
 
     /// The command that gives the TTLs of fields, and its unit in milliseconds.
@@ -165,9 +161,9 @@ impl Fill {
 
     /// The shortest TTL in the hash that `reply` describes. No command gives it without the
     /// fields' names, so this takes further round trips.
-    async fn whole_hash(&self, fields: Fields, reply: &Bytes) -> Option<Duration> {
+    async fn whole_hash(&self, fields: HashFields, reply: &Bytes) -> Option<Duration> {
         let listing;
-        let names = if let Fields::Listed { step } = fields {
+        let names = if let HashFields::Listed { step } = fields {
             strings(reply, step)?
         } else {
             let count = match convert::decode::<usize>(reply) {
@@ -224,12 +220,12 @@ impl Fill {
 
     async fn ask(&self, command: Args) -> Option<Bytes> {
         let link = &self.session.link;
-        link.ask(self.deadline, Patience::Short, |batch| batch.push(&command)).await.ok()?.pop()
+        link.ask(self.deadline, OnStall::Leave, |batch| batch.push(&command)).await.ok()?.pop()
     }
 }
 
 /// `reply`, unless it is an error.
-fn accepted<'r>(link: &Link, command: &str, reply: &'r Bytes) -> Option<&'r Bytes> {
+fn accepted<'r>(link: &TrackingConnection, command: &str, reply: &'r Bytes) -> Option<&'r Bytes> {
     let Some(text) = resp::error_text(reply) else { return Some(reply) };
     // Redirects and the like pass by themselves.
     if text.starts_with(b"ERR") || text.starts_with(b"NOPERM") {

@@ -20,10 +20,12 @@ use super::{
 };
 use crate::{
     Config, Error, ErrorKind, Protocol, Result,
-    connection::{Batch, Break, Connection, Greeting, Kind, Listener, Terms},
-    node::{Fleet, Server},
+    connection::{
+        BatchError, BatchWriter, Connection, ConnectionKind, Listener, SendOptions, ServerHello,
+    },
+    node::{NodeRegistry, Target},
     resp::{self, Args, Reader},
-    routing::Patience,
+    routing::OnStall,
     slot,
 };
 
@@ -38,18 +40,18 @@ pub(super) fn ping_interval(config: &Config) -> Duration {
     config.ping_interval.min(Duration::from_secs(1))
 }
 
-pub(super) struct Link {
-    pub(super) server: Server,
+pub(super) struct TrackingConnection {
+    pub(super) server: Target,
     connection: Connection,
-    ear: Arc<Ear>,
+    invalidations: Arc<InvalidationListener>,
     /// The last session in which the server agreed to track.
     tracked: AtomicU64,
     warned: AtomicBool,
 }
 
 /// The side of a link that the connection's task talks to.
-struct Ear {
-    fleet: Arc<Fleet>,
+struct InvalidationListener {
+    registry: Arc<NodeRegistry>,
     store: Arc<Store>,
     feed: Arc<Feed>,
     /// Grows whenever invalidations may have been missed.
@@ -62,16 +64,20 @@ struct Ear {
 }
 
 /// A link as it was when a fill was registered.
-pub(super) struct Session {
-    pub(super) link: Arc<Link>,
+pub(super) struct TrackingSession {
+    pub(super) link: Arc<TrackingConnection>,
     number: u64,
 }
 
-impl Link {
+impl TrackingConnection {
     /// Starts dialling.
-    pub(super) fn open(fleet: &Arc<Fleet>, store: &Arc<Store>, server: &Server) -> Arc<Self> {
-        let ear = Arc::new(Ear {
-            fleet: fleet.clone(),
+    pub(super) fn open(
+        registry: &Arc<NodeRegistry>,
+        store: &Arc<Store>,
+        server: &Target,
+    ) -> Arc<Self> {
+        let invalidations = Arc::new(InvalidationListener {
+            registry: registry.clone(),
             store: store.clone(),
             feed: Arc::default(),
             session: AtomicU64::new(1),
@@ -79,30 +85,34 @@ impl Link {
             dragonfly: AtomicBool::new(false),
             has_field_ttls: AtomicBool::new(true),
         });
-        let connection =
-            Connection::new(fleet.origin(), server.node.address(), Kind::Shared, ear.clone());
+        let connection = Connection::new(
+            registry.connector(),
+            server.node.address(),
+            ConnectionKind::Shared,
+            invalidations.clone(),
+        );
         connection.want();
         Arc::new(Self {
             server: server.clone(),
             connection,
-            ear,
+            invalidations,
             tracked: AtomicU64::new(0),
             warned: AtomicBool::new(false),
         })
     }
 
     pub(super) fn feed(&self) -> &Arc<Feed> {
-        &self.ear.feed
+        &self.invalidations.feed
     }
 
     /// `None` while a fill could not be kept.
-    pub(super) fn session(self: &Arc<Self>) -> Option<Session> {
-        let number = self.ear.session.load(SeqCst);
-        if !self.ear.hears.load(SeqCst) || !self.connection.is_responsive() {
+    pub(super) fn session(self: &Arc<Self>) -> Option<TrackingSession> {
+        let number = self.invalidations.session.load(SeqCst);
+        if !self.invalidations.hears.load(SeqCst) || !self.connection.is_responsive() {
             self.connection.want();
             return None;
         }
-        Some(Session { link: self.clone(), number })
+        Some(TrackingSession { link: self.clone(), number })
     }
 
     /// Sends the fills in flight elsewhere if the server is not answering them.
@@ -111,53 +121,54 @@ impl Link {
     }
 
     pub(super) fn is_dragonfly(&self) -> bool {
-        self.ear.dragonfly.load(SeqCst)
+        self.invalidations.dragonfly.load(SeqCst)
     }
 
     pub(super) fn has_field_ttls(&self) -> bool {
-        self.ear.has_field_ttls.load(SeqCst)
+        self.invalidations.has_field_ttls.load(SeqCst)
     }
 
     pub(super) fn lacks_field_ttls(&self) {
-        self.ear.has_field_ttls.store(false, SeqCst);
+        self.invalidations.has_field_ttls.store(false, SeqCst);
     }
 
     /// One attempt, which gives a frame for each command.
     pub(super) async fn ask(
         &self,
         deadline: Instant,
-        patience: Patience,
-        commands: impl FnOnce(&mut Batch<'_>),
-    ) -> Result<Vec<Bytes>, Break> {
-        let terms = Terms {
+        patience: OnStall,
+        commands: impl FnOnce(&mut BatchWriter<'_>),
+    ) -> Result<Vec<Bytes>, BatchError> {
+        let options = SendOptions {
             primary_only: Some(true),
             patience,
-            ..Terms::internal(deadline, self.server.identity)
+            ..SendOptions::internal(deadline, self.server.identity)
         };
         let sent = Now::read();
-        let ticket = self.connection.submit(terms, None, commands);
-        let ticket = ticket
-            .map_err(|_| Break::Unsent(self.trouble("the tracking connection is not ready")))?;
-        let answer = ticket.await;
-        answer.broke.map_or(Ok(()), Err)?;
-        self.ear.feed.lease.extend(sent, self.max_staleness());
+        let reply_future = self.connection.submit(options, None, commands);
+        let reply_future = reply_future.map_err(|_| {
+            BatchError::Unsent(self.trouble("the tracking connection is not ready"))
+        })?;
+        let answer = reply_future.await;
+        answer.error.map_or(Ok(()), Err)?;
+        self.invalidations.feed.lease.extend(sent, self.max_staleness());
         Ok(answer.frames.into_vec())
     }
 
     /// For how long an answered command vouches for the link: until the next PING is overdue.
     pub(super) fn max_staleness(&self) -> Duration {
-        let config = self.ear.fleet.config();
-        let round_trip = self.connection.open_greeting().map_or(Duration::ZERO, |it| it.round_trip);
+        let config = self.invalidations.registry.config();
+        let round_trip = self.connection.open_hello().map_or(Duration::ZERO, |it| it.round_trip);
         ping_interval(config) + config.stall_timeout.max(round_trip * 3)
     }
 
     /// Keeps the link's entries in service while no read misses.
     pub(super) async fn ping(self: Arc<Self>) {
-        let answers = self.connection.open_greeting().is_some_and(|it| it.answers_ping);
+        let answers = self.connection.open_hello().is_some_and(|it| it.answers_ping);
         if answers && self.connection.is_responsive() {
             let deadline = Instant::now() + self.max_staleness();
             // A failure lets the lease run out, and the connection deals with its cause.
-            _ = self.ask(deadline, Patience::Short, |batch| batch.push(&Args::of(["PING"]))).await;
+            _ = self.ask(deadline, OnStall::Leave, |batch| batch.push(&Args::of(["PING"]))).await;
         }
     }
 
@@ -167,16 +178,16 @@ impl Link {
 
     /// Finds out whether the server can back a cache. If it cannot, the kind is `Unsupported`.
     pub(super) async fn verify(&self, deadline: Instant) -> Result<()> {
-        if self.connection.greeting().await?.protocol != Protocol::Resp3 {
+        if self.connection.hello().await?.protocol != Protocol::Resp3 {
             return Err(self.unsupported("RESP3, and the connection speaks RESP2"));
         }
         let has_probe = self
-            .ear
-            .fleet
-            .view()
+            .invalidations
+            .registry
+            .table()
             .primary(slot::of(PROBE))
             .is_some_and(|primary| Arc::ptr_eq(&primary.node, &self.server.node));
-        let asked = self.ask(deadline, Patience::Socket, |batch| {
+        let asked = self.ask(deadline, OnStall::AwaitWatchdog, |batch| {
             batch.push(&TRACKING_ON);
             if has_probe {
                 batch.push(&Args::of(["PTTL", PROBE]));
@@ -219,7 +230,7 @@ impl Link {
     }
 }
 
-impl Session {
+impl TrackingSession {
     /// Whether the socket is already in tracking mode.
     pub(super) fn is_tracked(&self) -> bool {
         self.link.tracked.load(SeqCst) == self.number
@@ -230,31 +241,31 @@ impl Session {
     }
 }
 
-impl Ear {
+impl InvalidationListener {
     fn forget(&self) {
         self.session.fetch_add(1, SeqCst);
         self.store.drop_where(|feed, _| Arc::ptr_eq(feed, &self.feed));
     }
 }
 
-impl Listener for Ear {
-    fn opened(&self, greeting: &Greeting) {
-        self.dragonfly.store(greeting.dragonfly, SeqCst);
+impl Listener for InvalidationListener {
+    fn opened(&self, hello: &ServerHello) {
+        self.dragonfly.store(hello.dragonfly, SeqCst);
         self.has_field_ttls.store(true, SeqCst);
-        self.hears.store(greeting.protocol == Protocol::Resp3, SeqCst);
+        self.hears.store(hello.protocol == Protocol::Resp3, SeqCst);
     }
 
     fn closed(&self, cause: Option<&Error>) {
         self.hears.store(false, SeqCst);
         self.forget();
         if cause.is_some() {
-            self.fleet.request_refresh();
+            self.registry.request_refresh();
         }
     }
 
     fn stalled(&self) {
         self.forget();
-        self.fleet.request_refresh();
+        self.registry.request_refresh();
     }
 
     fn receive(&self, pushes: &[Bytes]) {

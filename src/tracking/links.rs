@@ -1,4 +1,4 @@
-//! Keeps a link to each primary as the view changes.
+//! Keeps a link to each primary as the routing table changes.
 //!
 //! An entry is kept only while its link is the one for its slot.
 
@@ -8,67 +8,67 @@ use arc_swap::ArcSwap;
 use futures::{StreamExt, stream};
 
 use super::{
-    link::{Link, ping_interval},
+    link::{TrackingConnection, ping_interval},
     store::Store,
 };
 use crate::{
-    node::{Fleet, Server, View},
+    node::{NodeRegistry, RoutingTable, Target},
     slot,
 };
 
-pub(super) struct Links {
-    pub(super) fleet: Arc<Fleet>,
+pub(super) struct TrackingConnections {
+    pub(super) registry: Arc<NodeRegistry>,
     pub(super) store: Arc<Store>,
     table: ArcSwap<Table>,
 }
 
 #[derive(Default)]
 struct Table {
-    links: Vec<Arc<Link>>,
+    links: Vec<Arc<TrackingConnection>>,
     /// The index in `links` for each slot. Outside a cluster there is only slot 0.
     by_slot: Vec<Option<u16>>,
 }
 
 impl Table {
-    fn link(&self, slot: u16) -> Option<&Arc<Link>> {
+    fn link(&self, slot: u16) -> Option<&Arc<TrackingConnection>> {
         let index = (*self.by_slot.get(usize::from(slot))?)?;
         self.links.get(usize::from(index))
     }
 }
 
-impl Links {
-    pub(super) fn new(fleet: Arc<Fleet>, store: Arc<Store>) -> Self {
-        Self { fleet, store, table: ArcSwap::default() }
+impl TrackingConnections {
+    pub(super) fn new(registry: Arc<NodeRegistry>, store: Arc<Store>) -> Self {
+        Self { registry, store, table: ArcSwap::default() }
     }
 
-    pub(super) fn link(&self, slot: u16) -> Option<Arc<Link>> {
+    pub(super) fn link(&self, slot: u16) -> Option<Arc<TrackingConnection>> {
         self.table.load().link(slot).cloned()
     }
 
-    pub(super) fn all(&self) -> Vec<Arc<Link>> {
+    pub(super) fn all(&self) -> Vec<Arc<TrackingConnection>> {
         self.table.load().links.clone()
     }
 
     /// The one writer of the table. It brings it up to date at once, and gives the task that keeps
     /// it so. When that ends, even by its runtime shutting down, nothing is covered any more.
     pub(super) fn follow(self: Arc<Self>) -> impl Future<Output = ()> {
-        self.review(&self.fleet.view());
+        self.review(&self.registry.table());
         let links = Following(self);
         async move {
             let links = &links;
             tokio::select! {
                 biased;
-                () = links.0.follow_views() => {}
+                () = links.0.follow_tables() => {}
                 () = links.0.keep_pinging() => {}
             }
         }
     }
 
-    async fn follow_views(&self) {
-        while !self.fleet.is_closed() {
-            let published = self.fleet.published();
-            self.review(&self.fleet.view());
-            if !self.fleet.is_closed() {
+    async fn follow_tables(&self) {
+        while !self.registry.is_closed() {
+            let published = self.registry.published();
+            self.review(&self.registry.table());
+            if !self.registry.is_closed() {
                 published.await;
             }
         }
@@ -78,18 +78,18 @@ impl Links {
     async fn keep_pinging(&self) {
         // A little early, so that the answer comes before the lease ends, and the idle connection adds
         // no PING of its own.
-        let pause = ping_interval(self.fleet.config()) * 9 / 10;
+        let pause = ping_interval(self.registry.config()) * 9 / 10;
         let rounds = stream::repeat(pause).then(tokio::time::sleep);
         let links = rounds.flat_map(|()| stream::iter(self.all()));
-        links.for_each_concurrent(None, Link::ping).await;
+        links.for_each_concurrent(None, TrackingConnection::ping).await;
     }
 
-    fn review(&self, view: &View) {
+    fn review(&self, table: &RoutingTable) {
         let old = self.table.load_full();
         let mut new = Table::default();
         let mut last = 0;
-        for slot in 0..if view.is_clustered() { slot::COUNT } else { 1 } {
-            let index = view.primary(slot).map(|primary| {
+        for slot in 0..if table.is_clustered() { slot::COUNT } else { 1 } {
+            let index = table.primary(slot).map(|primary| {
                 if !new.links.get(last).is_some_and(|link| leads_to(link, primary)) {
                     last = self.place(primary, &old, &mut new.links);
                 }
@@ -106,29 +106,40 @@ impl Links {
         self.store.drop_where(|feed, slot| {
             !new.link(slot).is_some_and(|link| Arc::ptr_eq(link.feed(), feed))
         });
-        let stays = |link: &&Arc<Link>| new.links.iter().any(|other| Arc::ptr_eq(link, other));
+        let stays = |link: &&Arc<TrackingConnection>| {
+            new.links.iter().any(|other| Arc::ptr_eq(link, other))
+        };
         old.links.iter().filter(|link| !stays(link)).for_each(|link| link.abandon());
     }
 
     /// The index in `links` of the one for `primary`, which is added if need be.
-    fn place(&self, primary: &Server, old: &Table, links: &mut Vec<Arc<Link>>) -> usize {
+    fn place(
+        &self,
+        primary: &Target,
+        old: &Table,
+        links: &mut Vec<Arc<TrackingConnection>>,
+    ) -> usize {
         links.iter().position(|link| leads_to(link, primary)).unwrap_or_else(|| {
             let kept = old.links.iter().find(|link| leads_to(link, primary)).cloned();
-            links.push(kept.unwrap_or_else(|| Link::open(&self.fleet, &self.store, primary)));
+            links.push(
+                kept.unwrap_or_else(|| {
+                    TrackingConnection::open(&self.registry, &self.store, primary)
+                }),
+            );
             links.len() - 1
         })
     }
 }
 
 /// An address that now stands for another server gets another link.
-fn leads_to(link: &Link, primary: &Server) -> bool {
+fn leads_to(link: &TrackingConnection, primary: &Target) -> bool {
     Arc::ptr_eq(&link.server.node, &primary.node) && link.server.identity == primary.identity
 }
 
-struct Following(Arc<Links>);
+struct Following(Arc<TrackingConnections>);
 
 impl Drop for Following {
     fn drop(&mut self) {
-        self.0.review(&View::default());
+        self.0.review(&RoutingTable::default());
     }
 }

@@ -26,15 +26,15 @@ use tokio::{task::AbortHandle, time::timeout_at};
 pub use self::options::{CacheOptions, CacheStats};
 use self::{
     fill::Fill,
-    links::Links,
-    store::{Fetched, Shelf, Store},
+    links::TrackingConnections,
+    store::{Fetched, Store, StoreGuard},
 };
 use crate::{
     Error, ErrorKind, Result,
     command::{Fanout, Flags, Request},
-    connection::{Answer, Break},
+    connection::{BatchError, BatchReply},
     dispatch::{Dispatcher, Scope, WriteObserver, after},
-    node::{Fleet, thread_number},
+    node::{NodeRegistry, thread_number},
     routing,
 };
 
@@ -45,9 +45,9 @@ const COUNTERS: usize = 16;
 const PAUSE: Duration = Duration::from_millis(50);
 
 pub(crate) struct Cache {
-    fleet: Arc<Fleet>,
+    registry: Arc<NodeRegistry>,
     store: Arc<Store>,
-    links: Arc<Links>,
+    links: Arc<TrackingConnections>,
     follower: AbortHandle,
     max_age: Duration,
     hits: [CachePadded<AtomicU64>; COUNTERS],
@@ -58,12 +58,12 @@ impl Cache {
     /// Returns once a primary has agreed to track, and none that answered has refused.
     pub(crate) async fn open(dispatcher: &Dispatcher, options: CacheOptions) -> Result<Arc<Self>> {
         options.validate()?;
-        let fleet = dispatcher.fleet.clone();
+        let registry = dispatcher.registry.clone();
         let store = Arc::new(Store::new(options.max_bytes));
-        let links = Arc::new(Links::new(fleet.clone(), store.clone()));
+        let links = Arc::new(TrackingConnections::new(registry.clone(), store.clone()));
         let cache = Arc::new(Self {
-            follower: fleet.origin().runtime.spawn(links.clone().follow()).abort_handle(),
-            fleet,
+            follower: registry.connector().runtime.spawn(links.clone().follow()).abort_handle(),
+            registry,
             store,
             links,
             max_age: options.max_age,
@@ -76,10 +76,10 @@ impl Cache {
     }
 
     async fn verify(&self) -> Result<()> {
-        let deadline = after(Instant::now(), self.fleet.config().timeout);
+        let deadline = after(Instant::now(), self.registry.config().timeout);
         let mut cause = Error::new(ErrorKind::Unavailable, "no primary answered in time");
         while Instant::now() < deadline {
-            if self.fleet.is_closed() {
+            if self.registry.is_closed() {
                 return Err(Error::closed());
             }
             let links = self.links.all();
@@ -95,7 +95,7 @@ impl Cache {
             if agreed {
                 return Ok(());
             }
-            self.fleet.request_refresh();
+            self.registry.request_refresh();
             tokio::time::sleep(PAUSE).await;
         }
         Err(cause)
@@ -106,16 +106,16 @@ impl Cache {
     pub(crate) fn serves(request: &Request) -> bool {
         request.flags.contains(Flags::DETERMINISTIC)
             && !request.keys.is_empty()
-            && request.preset().is_none()
+            && request.local_reply().is_none()
     }
 
     #[inline]
-    pub(crate) fn look(&self) -> Look<'_> {
-        Look { cache: self, shelf: self.store.shelf() }
+    pub(crate) fn read_guard(&self) -> ReadGuard<'_> {
+        ReadGuard { cache: self, guard: self.store.guard() }
     }
 
     fn hit(&self, request: &Request) -> Option<Bytes> {
-        self.look().hit(request).cloned()
+        self.read_guard().hit(request).cloned()
     }
 
     /// Answers a request that was not a hit.
@@ -125,7 +125,7 @@ impl Cache {
         scope: &Scope,
         request: Request,
     ) -> Result<Bytes> {
-        let clustered = self.fleet.view().is_clustered();
+        let clustered = self.registry.table().is_clustered();
         if let Ok(slot) = routing::common_slot(request.keys().filter(|_| clustered)) {
             return self.fetch(dispatcher, scope, request, slot.unwrap_or(0)).await;
         }
@@ -179,31 +179,31 @@ impl Cache {
     ) -> Result<Bytes> {
         self.misses.fetch_add(1, Relaxed);
         let started = Instant::now();
-        let deadline = after(started, request.timeout.unwrap_or(self.fleet.config().timeout));
-        let Some(link) = self.links.link(slot).filter(|_| !self.fleet.is_closed()) else {
+        let deadline = after(started, request.timeout.unwrap_or(self.registry.config().timeout));
+        let Some(link) = self.links.link(slot).filter(|_| !self.registry.is_closed()) else {
             return dispatcher.call(scope, request).await;
         };
         let session = || {
             let link = self.links.link(slot)?;
             Some((link.feed().clone(), link.session()?))
         };
-        let fill = self.store.fill(&request, slot, session, |session, claim| {
+        let fill = self.store.fill(&request, slot, session, |session, permit| {
             let fill = Fill { session, request: request.clone(), deadline, max_age: self.max_age };
             let store = self.store.clone();
-            async move { fill.run(&store, claim).await }.boxed()
+            async move { fill.run(&store, permit).await }.boxed()
         });
         let Some(fill) = fill else { return dispatcher.call(scope, request).await };
 
         // The fill may be another caller's, with another start and another deadline.
-        let broke = |broke| Answer { broke: Some(broke), ..Answer::default() };
+        let error = |error| BatchReply { error: Some(error), ..BatchReply::default() };
         let answer = match timeout_at(deadline.into(), fill).await {
             Ok(Fetched::Reply { frame, expires }) if started <= expires => return Ok(frame),
-            Ok(Fetched::Refused(frame)) => Answer { frames: [frame].into(), broke: None },
-            Ok(Fetched::Broke(garbled @ Break::Garbled(_))) => broke(garbled),
-            Ok(_) if Instant::now() < deadline => {
-                broke(Break::Lost(link.trouble("the tracking connection gave no usable answer")))
-            }
-            _ => broke(Break::Expired),
+            Ok(Fetched::Refused(frame)) => BatchReply { frames: [frame].into(), error: None },
+            Ok(Fetched::Broke(garbled @ BatchError::Garbled(_))) => error(garbled),
+            Ok(_) if Instant::now() < deadline => error(BatchError::Lost(
+                link.trouble("the tracking connection gave no usable answer"),
+            )),
+            _ => error(BatchError::Expired),
         };
         dispatcher.resume(scope, request, link.server.node.clone(), started, answer).await
     }
@@ -222,19 +222,19 @@ impl Cache {
 }
 
 /// A look into the cache. It holds up invalidations, so it must be brief.
-pub(crate) struct Look<'a> {
+pub(crate) struct ReadGuard<'a> {
     cache: &'a Cache,
-    shelf: Shelf<'a>,
+    guard: StoreGuard<'a>,
 }
 
-impl Look<'_> {
+impl ReadGuard<'_> {
     /// A reply up to this size may be decoded during the look. That spares it a reference count,
     /// which threads would contend for.
     pub(crate) const SMALL: usize = 1 << 10;
 
     #[inline]
     pub(crate) fn hit(&self, request: &Request) -> Option<&Bytes> {
-        let frame = self.shelf.get(request).filter(|_| !self.cache.fleet.is_closed())?;
+        let frame = self.guard.get(request).filter(|_| !self.cache.registry.is_closed())?;
         self.cache.hits[thread_number() % COUNTERS].fetch_add(1, Relaxed);
         Some(frame)
     }
@@ -249,7 +249,7 @@ impl Drop for Cache {
 impl WriteObserver for Store {
     fn wrote(&self, request: &Request) {
         if request.flags.intersects(Flags::SCRIPT | Flags::UNKNOWN) {
-            self.doubt();
+            self.require_barrier();
         } else if request.keys.is_empty() {
             // Such as FLUSHALL, and SWAPDB, of which servers say nothing.
             return self.clear();

@@ -23,9 +23,9 @@ use smallvec::SmallVec;
 
 use super::{
     CacheStats,
-    expiry::{Expiry, Lease, Now},
+    expiry::{Expiry, Now, ValidUntil},
 };
-use crate::{command::Request, connection::Break};
+use crate::{command::Request, connection::BatchError};
 
 /// What an entry takes beyond its command and reply: itself, a reference count, and the
 /// allocator's headers.
@@ -47,7 +47,7 @@ pub(super) enum Fetched {
     },
     /// An error reply.
     Refused(Bytes),
-    Broke(Break),
+    Broke(BatchError),
 }
 
 pub(super) type Fetch = BoxFuture<'static, Fetched>;
@@ -55,11 +55,11 @@ pub(super) type Fetch = BoxFuture<'static, Fetched>;
 /// Stands for the connection on which an entry's invalidation will arrive.
 #[derive(Default)]
 pub(super) struct Feed {
-    /// The invalidations for this many of the store's doubts have been read.
+    /// The invalidations for this many of the store's barriers have been read.
     cleared: AtomicU64,
     /// Until when its entries may be served. Each answer that it brings extends this, so entries
     /// end by the clock when the server is silent or nothing reads the socket.
-    pub(super) lease: Lease,
+    pub(super) lease: ValidUntil,
 }
 
 /// What an entry or a fill is for, and what it depends on.
@@ -76,26 +76,26 @@ struct Entry {
     expiry: Expiry,
 }
 
-struct Pending {
+struct PendingFill {
     subject: Subject,
     serial: u64,
-    doubts: u64,
+    barriers: u64,
     fetch: Option<WeakShared<Fetch>>,
 }
 
 pub(super) struct Store {
     /// Each thread reads under a lock of its own, so hits share no cache line that is written.
-    state: ShardedLock<State>,
+    state: ShardedLock<StoreState>,
     /// Counts this client's writes that may have changed keys which they did not name.
-    doubts: AtomicU64,
+    barriers: AtomicU64,
     hasher: RandomState,
     capacity: usize,
 }
 
 /// Entries and fills go by the hash of their command. A hash has one or the other, never both.
-struct State {
+struct StoreState {
     entries: Entries,
-    pending: HashMap<u64, Pending>,
+    pending: HashMap<u64, PendingFill>,
     /// The hash of a key with the hash of each command that reads it.
     readers: BTreeSet<(u64, u64)>,
     fills: u64,
@@ -129,19 +129,19 @@ impl Store {
         let least = PER_ENTRY + PER_KEY;
         let capacity = max_bytes / (least + PER_PLACE) * least;
         Self {
-            state: ShardedLock::new(State::new(capacity)),
-            doubts: AtomicU64::new(0),
+            state: ShardedLock::new(StoreState::new(capacity)),
+            barriers: AtomicU64::new(0),
             hasher: RandomState::default(),
             capacity,
         }
     }
 
     #[inline]
-    fn read(&self) -> ShardedLockReadGuard<'_, State> {
+    fn read(&self) -> ShardedLockReadGuard<'_, StoreState> {
         self.state.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn write(&self) -> ShardedLockWriteGuard<'_, State> {
+    fn write(&self) -> ShardedLockWriteGuard<'_, StoreState> {
         self.state.write().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -158,8 +158,8 @@ impl Store {
     }
 
     #[inline]
-    pub(super) fn shelf(&self) -> Shelf<'_> {
-        Shelf { store: self, state: self.read() }
+    pub(super) fn guard(&self) -> StoreGuard<'_> {
+        StoreGuard { store: self, state: self.read() }
     }
 
     /// Joins the fill for `request`, or has `start` make one that `feed` will cover.
@@ -171,20 +171,20 @@ impl Store {
         request: &Request,
         slot: u16,
         feed: impl FnOnce() -> Option<(Arc<Feed>, F)>,
-        start: impl FnOnce(F, Claim) -> Fetch,
+        start: impl FnOnce(F, FillPermit) -> Fetch,
     ) -> Option<Shared<Fetch>> {
         let command = SmallVec::from_slice(&request.args.flat());
         let keys = request.keys().map(|key| self.hash(key)).collect();
         let id = self.hash(&command);
         let mut state = self.write();
-        let doubts = self.doubts.load(SeqCst);
-        if let Some(Entry { frame, expiry, .. }) = state.entry(id, &command, doubts) {
+        let barriers = self.barriers.load(SeqCst);
+        if let Some(Entry { frame, expiry, .. }) = state.entry(id, &command, barriers) {
             let reply = Fetched::Reply { frame: frame.clone(), expires: expiry.at };
             return Some(std::future::ready(reply).boxed().shared());
         }
         if let Some(pending) = state.pending.get(&id)
             && pending.subject.command == command
-            && pending.doubts == doubts
+            && pending.barriers == barriers
             && let Some(fetch) = pending.fetch.as_ref().and_then(WeakShared::upgrade)
         {
             return Some(fetch);
@@ -193,11 +193,14 @@ impl Store {
         state.remove(id);
         state.fills += 1;
         let serial = state.fills;
-        let claim = Claim { store: Some(self.clone()), feed: feed.clone(), id, serial, doubts };
-        let fetch = start(source, claim).shared();
+        let permit =
+            FillPermit { store: Some(self.clone()), feed: feed.clone(), id, serial, barriers };
+        let fetch = start(source, permit).shared();
         let subject = Subject { command, keys, feed, slot };
         state.readers.extend(subject.keys.iter().map(|key| (*key, id)));
-        state.pending.insert(id, Pending { subject, serial, doubts, fetch: fetch.downgrade() });
+        state
+            .pending
+            .insert(id, PendingFill { subject, serial, barriers, fetch: fetch.downgrade() });
         Some(fetch)
     }
 
@@ -221,8 +224,8 @@ impl Store {
 
     /// Serves nothing more from a feed until a command sent after now has been answered on it. The
     /// invalidations for the writes that have returned come before that answer.
-    pub(super) fn doubt(&self) {
-        self.doubts.fetch_add(1, SeqCst);
+    pub(super) fn require_barrier(&self) {
+        self.barriers.fetch_add(1, SeqCst);
     }
 
     /// Drops what depends on a feed and slot for which `is_lost` holds.
@@ -245,9 +248,10 @@ impl Store {
     }
 
     /// Frees the memory only after the lock.
-    fn empty(&self, mut state: ShardedLockWriteGuard<'_, State>) {
+    fn empty(&self, mut state: ShardedLockWriteGuard<'_, StoreState>) {
         let invalidations = state.invalidations + state.entries.len() as u64;
-        let empty = State { invalidations, fills: state.fills, ..State::new(self.capacity) };
+        let empty =
+            StoreState { invalidations, fills: state.fills, ..StoreState::new(self.capacity) };
         let old = mem::replace(&mut *state, empty);
         drop(state);
         drop(old);
@@ -265,7 +269,7 @@ impl Store {
     }
 }
 
-impl State {
+impl StoreState {
     fn new(capacity: usize) -> Self {
         Self {
             entries: Entries::with(capacity as u64, Policy, RandomState::default(), Policy),
@@ -277,11 +281,11 @@ impl State {
     }
 
     #[inline]
-    fn entry(&self, id: u64, command: &[u8], doubts: u64) -> Option<&Entry> {
+    fn entry(&self, id: u64, command: &[u8], barriers: u64) -> Option<&Entry> {
         let entry @ Entry { subject, expiry, .. } = &**self.entries.get(&id)?;
         let (now, feed) = (Now::read(), &subject.feed);
         let holds =
-            expiry.is_ahead(now) && feed.lease.holds(now) && feed.cleared.load(SeqCst) >= doubts;
+            expiry.is_ahead(now) && feed.lease.holds(now) && feed.cleared.load(SeqCst) >= barriers;
         (holds && *subject.command == *command).then_some(entry)
     }
 
@@ -309,34 +313,34 @@ impl State {
 }
 
 /// The entries, held still. Fills and invalidations wait until it is dropped.
-pub(super) struct Shelf<'a> {
+pub(super) struct StoreGuard<'a> {
     store: &'a Store,
-    state: ShardedLockReadGuard<'a, State>,
+    state: ShardedLockReadGuard<'a, StoreState>,
 }
 
-impl Shelf<'_> {
+impl StoreGuard<'_> {
     /// The reply to `request`, if one may be served.
     #[inline]
     pub(super) fn get(&self, request: &Request) -> Option<&Bytes> {
         let command = request.args.flat();
-        let doubts = self.store.doubts.load(SeqCst);
-        Some(&self.state.entry(self.store.hash(&command), &command, doubts)?.frame)
+        let barriers = self.store.barriers.load(SeqCst);
+        Some(&self.state.entry(self.store.hash(&command), &command, barriers)?.frame)
     }
 }
 
 /// A fill's right to leave a reply. Dropping it withdraws the fill.
-pub(super) struct Claim {
+pub(super) struct FillPermit {
     store: Option<Arc<Store>>,
     feed: Arc<Feed>,
     id: u64,
     serial: u64,
-    doubts: u64,
+    barriers: u64,
 }
 
-impl Claim {
-    /// The feed has answered a command that was sent after this claim was made.
+impl FillPermit {
+    /// The feed has answered a command that was sent after this permit was made.
     pub(super) fn answered(&self) {
-        self.feed.cleared.fetch_max(self.doubts, SeqCst);
+        self.feed.cleared.fetch_max(self.barriers, SeqCst);
     }
 
     /// Stores the reply, unless the fill was dropped meanwhile.
@@ -352,7 +356,7 @@ impl Claim {
         if state.pending.get(&self.id).is_none_or(|pending| pending.serial != self.serial) {
             return;
         }
-        let Some(Pending { subject, .. }) = state.pending.remove(&self.id) else { return };
+        let Some(PendingFill { subject, .. }) = state.pending.remove(&self.id) else { return };
         if state.pending.is_empty() {
             state.pending.shrink_to(16);
         }
@@ -363,7 +367,7 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for FillPermit {
     fn drop(&mut self) {
         self.end(None);
     }

@@ -7,12 +7,12 @@ mod watch;
 
 use bytes::Bytes;
 
-pub(crate) use self::watch::Attempts;
 pub use self::watch::Retries;
+pub(crate) use self::watch::WatchLoop;
 use crate::{
     Commands, Error, ErrorKind, Outcome, Result,
     command::Request,
-    dispatch::{Aim, Dispatcher, Scope, Stage},
+    dispatch::{Destination, Dispatcher, Scope, WatchState},
     pipeline::{self, sealed::Frames},
     resp::{self, Reader},
 };
@@ -39,7 +39,7 @@ pub(crate) async fn results<C: Commands>(
 }
 
 /// What stands in a request's place while the transaction runs.
-enum Place {
+enum ReplySource {
     Preset(Bytes),
     /// It was sent, under this name. An unknown command's is empty.
     Sent(&'static str),
@@ -50,17 +50,18 @@ async fn execute(
     scope: &Scope,
     mut requests: Vec<Request>,
 ) -> Result<Vec<Result<Bytes>>> {
-    let place = |request: &Request| match request.preset() {
-        None => Ok(Place::Sent(request.spec.name)),
-        Some(Ok(frame)) => Ok(Place::Preset(frame.clone())),
+    let place = |request: &Request| match request.local_reply() {
+        None => Ok(ReplySource::Sent(request.spec.name)),
+        Some(Ok(frame)) => Ok(ReplySource::Preset(frame.clone())),
         Some(Err(error)) => Err(error.clone().with_command(&request.name())),
     };
     let places = requests.iter().map(place).collect::<Result<Vec<_>>>()?;
-    requests.retain(|request| request.preset().is_none());
+    requests.retain(|request| request.local_reply().is_none());
     let sent = requests.len();
 
     // On a connection of the caller's own, even an empty transaction checks the watched keys.
-    let exclusive = if let Aim::Lease(exclusive) = &scope.aim { Some(exclusive) } else { None };
+    let exclusive =
+        if let Destination::Lease(exclusive) = &scope.destination { Some(exclusive) } else { None };
     let exec = if sent == 0 && exclusive.is_none() {
         Bytes::from_static(b"*0\r\n")
     } else {
@@ -69,7 +70,7 @@ async fn execute(
     let mut reader = Reader::new(&exec);
     let beaten = reader.nil()?;
     if let Some(exclusive) = exclusive {
-        exclusive.advance(if beaten { Stage::Beaten } else { Stage::Committed });
+        exclusive.advance(if beaten { WatchState::Beaten } else { WatchState::Committed });
     }
     if beaten {
         return Err(Error::new(ErrorKind::Conflict, "a watched key changed").with_command("EXEC"));
@@ -79,8 +80,8 @@ async fn execute(
         return Err(error.with_command("EXEC").with_outcome(Outcome::Unknown));
     }
     let result = |place| match place {
-        Place::Preset(frame) => Ok(frame),
-        Place::Sent(name) => {
+        ReplySource::Preset(frame) => Ok(frame),
+        ReplySource::Sent(name) => {
             let frame = reader.frame().map_err(|error| error.in_reply_to("EXEC"))?;
             let Some(text) = resp::error_text(&frame) else { return Ok(frame) };
             Err(Error::from_server(text).in_reply_to(if name.is_empty() { "EXEC" } else { name }))

@@ -13,7 +13,10 @@ use tokio::time::{sleep_until, timeout_at};
 use crate::{
     Address, Error, ErrorKind, Outcome, Result, ToArgs,
     command::{Flags, Request, spec},
-    dispatch::{Aim, Dispatcher, Exclusive, Scope, Side, Stage, Turn, after},
+    dispatch::{
+        Destination, Dispatcher, ExclusiveConnection, KeyPermit, ReadTarget, Scope, WatchState,
+        after,
+    },
     routing,
 };
 
@@ -50,7 +53,7 @@ impl Retries {
     }
 }
 
-pub(crate) struct Attempts<'a> {
+pub(crate) struct WatchLoop<'a> {
     dispatcher: &'a Dispatcher,
     scope: Scope,
     watch: Request,
@@ -61,16 +64,16 @@ pub(crate) struct Attempts<'a> {
     failures: u32,
     /// Why the last attempt failed.
     cause: Option<Error>,
-    turn: Option<Turn<'a>>,
+    turn: Option<KeyPermit<'a>>,
 }
 
 /// One connection with the keys watched on it.
-pub(crate) struct Attempt {
+pub(crate) struct WatchAttempt {
     pub(crate) scope: Scope,
-    exclusive: Arc<Exclusive>,
+    exclusive: Arc<ExclusiveConnection>,
 }
 
-impl<'a> Attempts<'a> {
+impl<'a> WatchLoop<'a> {
     pub(crate) fn new(
         dispatcher: &'a Dispatcher,
         scope: &Scope,
@@ -82,10 +85,10 @@ impl<'a> Attempts<'a> {
         watch.flags |= Flags::IDEMPOTENT;
         watch.or("+OK\r\n");
         watch.require(retries.attempts != Some(0), "`attempts` must be at least 1");
-        let timeout = retries.timeout.unwrap_or(dispatcher.fleet.config().timeout);
+        let timeout = retries.timeout.unwrap_or(dispatcher.registry.config().timeout);
         Self {
             dispatcher,
-            scope: Scope { side: Side::Primary, ..scope.clone() },
+            scope: Scope { read_target: ReadTarget::Primary, ..scope.clone() },
             watch,
             deadline: after(Instant::now(), timeout),
             most: retries.attempts.unwrap_or(u32::MAX),
@@ -97,7 +100,7 @@ impl<'a> Attempts<'a> {
     }
 
     /// Watches the keys for the next run of the closure, or says why there will be none.
-    pub(crate) async fn begin(&mut self) -> Result<Attempt> {
+    pub(crate) async fn begin(&mut self) -> Result<WatchAttempt> {
         let mut asked = None;
         loop {
             if asked.is_none() {
@@ -108,7 +111,7 @@ impl<'a> Attempts<'a> {
                 self.runs += 1;
                 return Ok(attempt);
             };
-            let Some(Stage::Spoiled { cause, asked: to }) = self.release(attempt).await else {
+            let Some(WatchState::Spoiled { cause, asked: to }) = self.release(attempt).await else {
                 return Err(error);
             };
             // Two nodes that send us to each other get a pause.
@@ -118,10 +121,10 @@ impl<'a> Attempts<'a> {
     }
 
     /// Ends an attempt whose closure has returned. True if what it returned stands.
-    pub(crate) async fn end(&mut self, attempt: Attempt) -> bool {
+    pub(crate) async fn end(&mut self, attempt: WatchAttempt) -> bool {
         self.cause = match self.release(attempt).await {
-            Some(Stage::Spoiled { cause, .. }) => Some(cause),
-            Some(Stage::Beaten) => {
+            Some(WatchState::Spoiled { cause, .. }) => Some(cause),
+            Some(WatchState::Beaten) => {
                 let message =
                     format!("a watched key changed; gave up after {} attempts", self.runs);
                 Some(Error::new(ErrorKind::Conflict, message).with_command("EXEC"))
@@ -149,31 +152,34 @@ impl<'a> Attempts<'a> {
         cause.filter(|_| Instant::now() >= self.deadline).map_or(Ok(()), Err)
     }
 
-    async fn lease(&self, asked: Option<&Address>) -> Result<Attempt> {
+    async fn lease(&self, asked: Option<&Address>) -> Result<WatchAttempt> {
         let named = |error: Error| error.with_command("WATCH");
-        let fleet = &self.dispatcher.fleet;
+        let registry = &self.dispatcher.registry;
         let first = self.watch.keys().next().map(crate::slot::of);
-        let deadline = after(Instant::now(), fleet.config().timeout);
+        let deadline = after(Instant::now(), registry.config().timeout);
         let lease =
             self.dispatcher.lease(&self.scope, first, asked, deadline).await.map_err(named)?;
         // A lazy client knows whether it has a cluster only by now.
-        let slot = first.filter(|_| fleet.view().is_clustered());
-        let exclusive = Exclusive::watching(lease, &self.watch, slot, asked.is_some());
-        Ok(Attempt {
-            scope: Scope { aim: Aim::Lease(exclusive.clone()), ..self.scope.clone() },
+        let slot = first.filter(|_| registry.table().is_clustered());
+        let exclusive = ExclusiveConnection::watching(lease, &self.watch, slot, asked.is_some());
+        Ok(WatchAttempt {
+            scope: Scope {
+                destination: Destination::Lease(exclusive.clone()),
+                ..self.scope.clone()
+            },
             exclusive,
         })
     }
 
     /// Gives the lease back, and says how far the attempt had come.
-    async fn release(&self, Attempt { scope, exclusive }: Attempt) -> Option<Stage> {
-        let stage = exclusive.advance(Stage::Over);
+    async fn release(&self, WatchAttempt { scope, exclusive }: WatchAttempt) -> Option<WatchState> {
+        let stage = exclusive.advance(WatchState::Over);
         drop(scope);
         let connection = exclusive.lease.connection();
         // A handle that outlives the closure must not reach the connection's next user.
         let clean = Arc::strong_count(&exclusive) == 1
-            && (matches!(stage, Some(Stage::Committed | Stage::Beaten))
-                || exclusive.unwatch(self.dispatcher.fleet.config().stall_timeout).await);
+            && (matches!(stage, Some(WatchState::Committed | WatchState::Beaten))
+                || exclusive.unwatch(self.dispatcher.registry.config().stall_timeout).await);
         exclusive.lease.set_dirty(!clean);
         if !clean {
             connection.retire();

@@ -1,9 +1,9 @@
 //! SCAN and its family. A cursor means something to one run of one server and to no other, so no
-//! server's cursor reaches a caller: a [`Walk`] holds it, together with where it came from.
+//! server's cursor reaches a caller: a [`ScanState`] holds it, together with where it came from.
 
+mod cursor_owner;
 mod raw;
-mod tether;
 mod walk;
 
-pub(crate) use self::walk::Walk;
-pub(super) use self::{raw::Cursors, tether::Tether};
+pub(crate) use self::walk::ScanState;
+pub(super) use self::{cursor_owner::CursorOwner, raw::Cursors};

@@ -1,5 +1,5 @@
 //! Lets a hand-written cursor loop see everything. The cursor that the caller gets is a random
-//! number that stands for a [`Walk`] kept here, so it survives failovers and spans a cluster.
+//! number that stands for a [`ScanState`] kept here, so it survives failovers and spans a cluster.
 
 use std::{hash::BuildHasher, num::NonZeroUsize, time::Instant};
 
@@ -9,12 +9,12 @@ use futures::future::join_all;
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::walk::{Walk, cursor_position};
+use super::walk::{ScanState, cursor_position};
 use crate::{
     Error, ErrorKind, Result,
     command::{Flags, Request},
     dispatch::{
-        Aim, Dispatcher, Scope,
+        Destination, Dispatcher, Scope,
         job::{self, Job},
     },
     routing,
@@ -25,7 +25,7 @@ const MOST_KEPT: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
 
 pub(in crate::dispatch) struct Cursors {
     /// Each walk with a hash of what it is a walk of.
-    walks: Mutex<LruCache<u64, (u64, Walk)>>,
+    walks: Mutex<LruCache<u64, (u64, ScanState)>>,
     hasher: RandomState,
 }
 
@@ -37,22 +37,22 @@ impl Default for Cursors {
 
 impl Cursors {
     fn subject(&self, scope: &Scope, request: &Request) -> u64 {
-        let place = match &scope.aim {
-            Aim::Shard(slot) if request.keys.is_empty() => (Some(*slot), None),
-            Aim::Node(address, _) => (None, Some(address)),
+        let place = match &scope.destination {
+            Destination::Shard(slot) if request.keys.is_empty() => (Some(*slot), None),
+            Destination::Node(address, _) => (None, Some(address)),
             _ => (None, None),
         };
         self.hasher.hash_one((request.spec.name, request.keys().next(), place))
     }
 
-    fn resume(&self, cursor: u64, subject: u64) -> Option<Walk> {
+    fn resume(&self, cursor: u64, subject: u64) -> Option<ScanState> {
         let walks = self.walks.lock();
         let (_, walk) = walks.peek(&cursor).filter(|(of, _)| *of == subject)?;
         Some(walk.clone())
     }
 
     /// The cursor for `walk`, which went on from `used`.
-    fn keep(&self, used: u64, subject: u64, walk: Walk) -> u64 {
+    fn keep(&self, used: u64, subject: u64, walk: ScanState) -> u64 {
         let mut walks = self.walks.lock();
         walks.demote(&used);
         if walk.is_finished() {
@@ -70,7 +70,7 @@ impl Scope {
     /// since the socket cannot lead to another server.
     #[inline]
     pub(in crate::dispatch) fn pages(&self, request: &Request) -> bool {
-        request.flags.contains(Flags::CURSOR) && !matches!(self.aim, Aim::Lease(_))
+        request.flags.contains(Flags::CURSOR) && !matches!(self.destination, Destination::Lease(_))
     }
 }
 
@@ -78,7 +78,8 @@ impl Job<'_> {
     /// Refuses a SCAN-family command that cannot be part of a walk, unless it needs none.
     #[cold]
     pub(in crate::dispatch) fn check_cursor(&self, request: &Request) -> Result<()> {
-        let message = if request.keys.is_empty() && self.dispatcher.fleet.view().is_clustered() {
+        let message = if request.keys.is_empty() && self.dispatcher.registry.table().is_clustered()
+        {
             "here SCAN would see only one node of the cluster; use `scan`, on the client for \
              every key or through `on_node` for one node's"
         } else if self.scope.pages(request) && cursor(request) != Some(0) {
@@ -93,8 +94,8 @@ impl Job<'_> {
 impl Dispatcher {
     /// Runs one command of the SCAN family.
     pub(in crate::dispatch) async fn page(&self, scope: &Scope, request: Request) -> Result<Bytes> {
-        if let Some(preset) = request.preset() {
-            return preset.clone();
+        if let Some(local_reply) = request.local_reply() {
+            return local_reply.clone();
         }
         let name = request.spec.name;
         let usage = |message| Error::new(ErrorKind::Usage, message).with_command(name);
@@ -102,7 +103,7 @@ impl Dispatcher {
             .ok_or_else(|| usage("the cursor must be 0 or the one from the last reply".into()))?;
         let subject = self.cursors.subject(scope, &request);
         let mut walk = match used {
-            0 => Walk::default(),
+            0 => ScanState::default(),
             _ => self.cursors.resume(used, subject).ok_or_else(|| {
                 usage(format!(
                     "the cursor is not one that this client gave for this scan, or it was among \
@@ -125,7 +126,8 @@ impl Dispatcher {
         requests: Vec<Request>,
     ) -> Vec<Result<Bytes>> {
         let timeout = requests.iter().filter_map(|request| request.timeout).max();
-        let deadline = job::after(Instant::now(), timeout.unwrap_or(self.fleet.config().timeout));
+        let deadline =
+            job::after(Instant::now(), timeout.unwrap_or(self.registry.config().timeout));
         let mut results = Vec::with_capacity(requests.len());
         let mut requests = requests.into_iter().peekable();
         while let Some(pages) = requests.peek().map(|request| scope.pages(request)) {

@@ -7,17 +7,17 @@ use std::time::Instant;
 
 use bytes::Bytes;
 
-use super::tether::Source;
+use super::cursor_owner::ServerRun;
 use crate::{
     Error, ErrorKind, Result,
     command::{Flags, Request, spec},
     dispatch::{
-        Aim, Dispatcher, Scope, Side,
+        Destination, Dispatcher, ReadTarget, Scope,
         job::{self, PAUSE},
     },
     resp::Reader,
-    routing::{self, Coverage, Stop},
-    topology::Claim,
+    routing::{self, Coverage, NextNode},
+    topology::OwnedSlots,
 };
 
 /// A scan gives up after this many passes in a row that completed nothing.
@@ -27,9 +27,9 @@ const MOST_RESTARTS: u32 = 32;
 const REPLICA_RESTARTS: u32 = 2;
 
 #[derive(Clone, Default)]
-pub(crate) struct Walk {
+pub(crate) struct ScanState {
     /// `None` between passes.
-    cursor: Option<(u64, Source)>,
+    cursor: Option<(u64, ServerRun)>,
     /// Only a scan of a whole cluster has it.
     coverage: Option<Box<Coverage>>,
     restarts: u32,
@@ -37,12 +37,12 @@ pub(crate) struct Walk {
 }
 
 /// A server's reply: where to go on, and the frame of each element.
-struct Page {
+struct ScanPage {
     cursor: u64,
     elements: Vec<Bytes>,
 }
 
-impl Walk {
+impl ScanState {
     pub(crate) fn is_finished(&self) -> bool {
         self.finished
     }
@@ -55,16 +55,16 @@ impl Walk {
         scope: &Scope,
         template: &Request,
     ) -> Result<Vec<Bytes>> {
-        if let Some(Err(error)) = template.preset() {
+        if let Some(Err(error)) = template.local_reply() {
             return Err(error.clone());
         }
-        let fleet = &dispatcher.fleet;
-        let timeout = template.timeout.unwrap_or(fleet.config().timeout);
+        let registry = &dispatcher.registry;
+        let timeout = template.timeout.unwrap_or(registry.config().timeout);
         let deadline = job::after(Instant::now(), timeout);
         let spans_cluster = || {
             template.keys.is_empty()
-                && matches!(scope.aim, Aim::ByKeys)
-                && fleet.view().is_clustered()
+                && matches!(scope.destination, Destination::ByKeys)
+                && registry.table().is_clustered()
         };
         let mut waits = 0;
         loop {
@@ -87,7 +87,7 @@ impl Walk {
             self.cursor = None;
             waits += 1;
             if waits > 1 {
-                fleet.request_refresh();
+                registry.request_refresh();
                 tokio::time::sleep(routing::backoff(waits, PAUSE)).await;
             }
             if self.restarts > MOST_RESTARTS || Instant::now() + PAUSE.min(timeout / 2) > deadline {
@@ -107,17 +107,17 @@ impl Walk {
         scope: &Scope,
         request: Request,
     ) -> Result<Option<Vec<Bytes>>> {
-        let view = dispatcher.fleet.view();
+        let table = dispatcher.registry.table();
         // A cluster's replicas take a key that has migrated for an empty one.
-        let alone = !view.is_clustered() && !view.shards().is_empty();
-        drop(view);
+        let alone = !table.is_clustered() && !table.shards().is_empty();
+        drop(table);
         let mut scope = scope.clone();
         if !alone || self.restarts >= REPLICA_RESTARTS {
-            scope.side = Side::Primary;
+            scope.read_target = ReadTarget::Primary;
         }
-        let favourite = self.cursor.as_ref().filter(|_| alone).map(|(_, at)| at.address.clone());
-        let (replies, source) = dispatcher.tethered(&scope, vec![request], favourite).await;
-        let page = Page::parse(&job::only(replies)?)?;
+        let preferred = self.cursor.as_ref().filter(|_| alone).map(|(_, at)| at.address.clone());
+        let (replies, source) = dispatcher.run_at_owner(&scope, vec![request], preferred).await;
+        let page = ScanPage::parse(&job::only(replies)?)?;
         let Some(source) = self.trusted(source) else { return Ok(None) };
         self.cursor = (page.cursor != 0).then_some((page.cursor, source));
         Ok(Some(page.elements))
@@ -129,33 +129,39 @@ impl Walk {
         dispatcher: &Dispatcher,
         request: Request,
     ) -> Result<Option<Vec<Bytes>>> {
-        let fleet = &dispatcher.fleet;
+        let registry = &dispatcher.registry;
         let coverage = self.coverage.get_or_insert_default();
         if self.cursor.is_none() {
             coverage.abandon();
         }
-        let view = fleet.view();
-        let stop = coverage.stop(|slot| view.primary(slot).is_some());
-        let (aim, owner) = match &stop {
-            // Claims agree with the slot map, which a redirect may have overruled in the view.
-            Stop::Owner(slot) => (Aim::Shard(*slot), view.topology().owner(*slot).cloned()),
-            Stop::Importer(address) => (Aim::Node(address.clone(), view.topology().identity), None),
+        let table = registry.table();
+        let stop = coverage.stop(|slot| table.primary(slot).is_some());
+        let (destination, owner) = match &stop {
+            // Claims agree with the slot map, which a redirect may have overruled in the routing table.
+            NextNode::Owner(slot) => {
+                (Destination::Shard(*slot), table.topology().owner(*slot).cloned())
+            }
+            NextNode::Importer(address) => {
+                (Destination::Node(address.clone(), table.topology().identity), None)
+            }
         };
-        drop(view);
-        let scope = Scope { side: Side::Primary, aim, ..Scope::default() };
+        drop(table);
+        let scope = Scope { read_target: ReadTarget::Primary, destination, ..Scope::default() };
         let mut nodes = Request::new(spec!("CLUSTER NODES"));
         nodes.timeout = request.timeout;
-        let favourite = self.cursor.as_ref().map(|(_, source)| source.address.clone()).or(owner);
+        let preferred = self.cursor.as_ref().map(|(_, source)| source.address.clone()).or(owner);
         let requests = vec![nodes.clone(), request, nodes];
-        let (mut replies, source) = dispatcher.tethered(&scope, requests, favourite).await;
+        let (mut replies, source) = dispatcher.run_at_owner(&scope, requests, preferred).await;
 
-        let mut page = Page::parse(&replies.remove(1)?)?;
+        let mut page = ScanPage::parse(&replies.remove(1)?)?;
         let replies = replies.into_iter().collect::<Result<Vec<_>>>().map_err(without_claims)?;
         let Some(source) = self.trusted(source) else { return Ok(None) };
         let coverage = self.coverage.get_or_insert_default();
         let claim = |reply| {
             let text = String::from_utf8_lossy(Reader::new(reply).bytes()?);
-            Claim::parse(&text, &source.address, |announced| fleet.config().map_address(announced))
+            OwnedSlots::parse(&text, &source.address, |announced| {
+                registry.config().map_address(announced)
+            })
         };
         let (before, after) = (claim(&replies[0])?, claim(&replies[1])?);
         if self.cursor.is_none() {
@@ -178,14 +184,14 @@ impl Walk {
     }
 
     /// The server that answered, if the cursor was its own.
-    fn trusted(&mut self, source: Option<Source>) -> Option<Source> {
+    fn trusted(&mut self, source: Option<ServerRun>) -> Option<ServerRun> {
         let source = source.filter(|it| self.cursor.as_ref().is_none_or(|(_, own)| own == it));
         self.restarts += u32::from(source.is_none());
         source
     }
 }
 
-impl Page {
+impl ScanPage {
     fn parse(frame: &Bytes) -> Result<Self> {
         let mut reply = Reader::new(frame);
         if reply.array()? != 2 {

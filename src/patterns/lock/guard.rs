@@ -9,7 +9,7 @@ use tokio::{
 };
 
 use super::{
-    bid::{Bid, LONGEST_PAUSE, RETRY_PAUSE, Step, Verdict},
+    attempt::{Holder, LONGEST_PAUSE, LockAttempt, RETRY_PAUSE, Step},
     lease::Lease,
 };
 use crate::{Client, Error, ErrorKind, Result, client::CloseGuard};
@@ -29,9 +29,9 @@ use crate::{Client, Error, ErrorKind, Result, client::CloseGuard};
 pub struct LockGuard {
     token: u64,
     standing: watch::Receiver<Standing>,
-    /// The bid comes first, so that its withdrawal has begun before `close` is let go.
-    keeper: JoinHandle<Option<(Bid, Option<CloseGuard>)>>,
-    /// Dropped after `keeper`, so that the task drops the bid, on the runtime.
+    /// The attempt comes first, so that its withdrawal has begun before `close` is let go.
+    keeper: JoinHandle<Option<(LockAttempt, Option<CloseGuard>)>>,
+    /// Dropped after `keeper`, so that the task drops the attempt, on the runtime.
     stop: Stop,
 }
 
@@ -71,17 +71,17 @@ pub enum Loss {
 type Standing = Result<Lease, Loss>;
 
 impl LockGuard {
-    pub(super) fn new(mut bid: Bid, lease: Lease) -> Self {
-        let token = bid.token;
+    pub(super) fn new(mut attempt: LockAttempt, lease: Lease) -> Self {
+        let token = attempt.token;
         let (report, standing) = watch::channel(Ok(lease));
         let (signal, mut stopped) = oneshot::channel();
-        let stop = Stop { redis: bid.lock.redis.clone(), signal: Some(signal) };
+        let stop = Stop { redis: attempt.lock.redis.clone(), signal: Some(signal) };
         let keeper = tokio::spawn(async move {
             tokio::select! {
-                open = &mut stopped => Some((bid, open.ok())),
-                loss = keep(&mut bid, lease, &report) => {
+                open = &mut stopped => Some((attempt, open.ok())),
+                loss = keep(&mut attempt, lease, &report) => {
                     // The withdrawal begins while a guard in `stopped` still makes `close` wait.
-                    drop(bid);
+                    drop(attempt);
                     report.send_modify(|standing| *standing = Err(loss));
                     None
                 }
@@ -119,15 +119,19 @@ impl LockGuard {
         drop(self.stop);
         let gone = |_| Error::new(ErrorKind::Closed, "the lock's runtime has shut down");
         let Some(mut kept) = self.keeper.await.map_err(gone)? else { return Ok(false) };
-        let (bid, _open) = &mut kept;
-        let verdict = bid.send(Step::Release).await?;
-        bid.exposed = false;
-        Ok(was_held && verdict == Verdict::Yours)
+        let (attempt, _open) = &mut kept;
+        let holder = attempt.send(Step::Release).await?;
+        attempt.exposed = false;
+        Ok(was_held && holder == Holder::Yours)
     }
 }
 
-async fn keep(bid: &mut Bid, mut confirmed: Lease, report: &watch::Sender<Standing>) -> Loss {
-    let length = bid.lock.lease;
+async fn keep(
+    attempt: &mut LockAttempt,
+    mut confirmed: Lease,
+    report: &watch::Sender<Standing>,
+) -> Loss {
+    let length = attempt.lock.lease;
     let (mut next, mut pause) = (confirmed.renew_at(), RETRY_PAUSE);
     loop {
         sleep_until(next.min(confirmed.ends())).await;
@@ -135,8 +139,8 @@ async fn keep(bid: &mut Bid, mut confirmed: Lease, report: &watch::Sender<Standi
         if !confirmed.is_valid() {
             return Loss::Unconfirmed;
         }
-        match timeout_at(confirmed.ends(), bid.send(Step::Extend)).await {
-            Ok(Ok(Verdict::Yours)) => {
+        match timeout_at(confirmed.ends(), attempt.send(Step::Extend)).await {
+            Ok(Ok(Holder::Yours)) => {
                 // The clock is read under the channel's lock, so `is_held` never turns true again.
                 report.send_if_modified(|standing| {
                     if confirmed.is_valid() {

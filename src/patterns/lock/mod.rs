@@ -1,6 +1,6 @@
 //! A lease with fencing tokens. All its state is one key, changed by one script.
 
-mod bid;
+mod attempt;
 mod guard;
 mod lease;
 
@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 
 pub use self::guard::{LockGuard, Loss};
 use self::{
-    bid::{Bid, RETRY_PAUSE, Step, Verdict},
+    attempt::{Holder, LockAttempt, RETRY_PAUSE, Step},
     lease::Lease,
 };
 use super::trouble::{is_outage, spares_reads};
@@ -101,36 +101,36 @@ impl Lock {
                 "a lock's lease must be from 30 ms to a day",
             ));
         }
-        let (started, mut bid) = (Instant::now(), Bid::new(self));
+        let (started, mut attempt) = (Instant::now(), LockAttempt::new(self));
         // Whether a request may have taken the lock, or may yet.
         let mut unresolved = false;
         let mut pause = Duration::from_millis(2);
         loop {
             let lease = Lease::start(self.lease);
-            bid.exposed = true;
-            let answer = bid.send(Step::Acquire).await;
+            attempt.exposed = true;
+            let answer = attempt.send(Step::Acquire).await;
             let (outcome, grace) = match answer {
-                Ok(Verdict::Yours) if lease.is_valid() => {
-                    return Ok(Some(LockGuard::new(bid, lease)));
+                Ok(Holder::Yours) if lease.is_valid() => {
+                    return Ok(Some(LockGuard::new(attempt, lease)));
                 }
                 // The grant is too old to rely on. Asking again extends it.
-                Ok(Verdict::Yours) => {
+                Ok(Holder::Yours) => {
                     unresolved = true;
                     let late = "the lock was granted too late for its lease";
                     (Err(Error::new(ErrorKind::Timeout, late)), RESOLUTION)
                 }
-                Ok(Verdict::Free) => {
+                Ok(Holder::Free) => {
                     pause = Duration::ZERO;
                     (Ok(None), RESOLUTION)
                 }
-                Ok(Verdict::Other) => (Ok(None), Duration::ZERO),
+                Ok(Holder::Other) => (Ok(None), Duration::ZERO),
                 Err(error) => {
                     // A server refuses only a script's first write, so that took nothing.
                     unresolved |= error.outcome() != Outcome::NotApplied && !spares_reads(&error);
                     (Err(error), if unresolved { RESOLUTION } else { Duration::ZERO })
                 }
             };
-            bid.exposed = unresolved;
+            attempt.exposed = unresolved;
             let left = wait.saturating_add(grace).saturating_sub(started.elapsed());
             if left.is_zero() || outcome.as_ref().is_err_and(|error| !is_outage(error)) {
                 return outcome;

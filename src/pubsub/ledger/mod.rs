@@ -14,57 +14,57 @@ use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
 use self::notifications::Sending;
-use super::{Gap, Kind, Topic, audience::Audience, placement::Site, topic::Verb};
+use super::{Gap, Topic, TopicKind, placement::SocketKey, subscribers::Subscribers, topic::Verb};
 use crate::{Address, Error};
 
 /// Names one connection. Never reused, so a late word from a closed one is harmless.
-pub(super) type LineId = u64;
+pub(super) type ConnId = u64;
 
 #[derive(Default)]
-pub(super) struct Ledger {
-    pub(super) audience: Audience,
+pub(super) struct PubSubState {
+    pub(super) subscribers: Subscribers,
     topics: Topics,
-    lines: HashMap<LineId, Line>,
-    sites: HashMap<Site, LineId>,
-    /// Topics for the owner to look at now, and those to look at later.
+    conns: HashMap<ConnId, Conn>,
+    keys: HashMap<SocketKey, ConnId>,
+    /// Topics for the reconciler to look at now, and those to look at later.
     dirty: HashSet<Topic>,
     resting: Vec<(Instant, Topic)>,
     /// The start of the oldest outage that may not have been reported.
     unreported_since: Option<Instant>,
-    /// What servers said about the topology, for the owner to pass on.
+    /// What servers said about the topology, for the reconciler to pass on.
     pub(super) moves: HashMap<u16, Address>,
-    pub(super) doubts_view: bool,
-    /// The owner has something new to do.
-    pub(super) stirred: bool,
+    pub(super) wants_refresh: bool,
+    /// The reconciler has something new to do.
+    pub(super) needs_reconcile: bool,
     closed: bool,
     last_id: u64,
 }
 
 /// One map for each kind, so that a message's topic is found from borrowed bytes.
 #[derive(Default)]
-struct Topics([HashMap<Arc<[u8]>, Entry>; 3]);
+struct Topics([HashMap<Arc<[u8]>, TopicState>; 3]);
 
 #[derive(Default)]
-struct Entry {
+struct TopicState {
     /// Subscribers who get its messages, and those who will once it is whole.
     hearing: HashSet<usize>,
     joining: HashSet<usize>,
-    spots: SmallVec<[Spot; 1]>,
+    registrations: SmallVec<[Registration; 1]>,
     outage: Option<Box<Outage>>,
     /// The classes of keyspace events that its subscribers have been getting.
     classes: Option<Box<str>>,
 }
 
 /// A topic on one connection.
-struct Spot {
-    line: LineId,
+struct Registration {
+    conn: ConnId,
     wanted: bool,
-    stage: Stage,
+    stage: RegistrationState,
     sending: Sending,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Stage {
+enum RegistrationState {
     Absent,
     Asked(Verb),
     Held,
@@ -78,10 +78,10 @@ struct Outage {
     reported: bool,
 }
 
-struct Line {
-    site: Site,
-    spots: usize,
-    /// Topics whose spots here may need a command.
+struct Conn {
+    key: SocketKey,
+    registrations: usize,
+    /// Topics whose registrations here may need a command.
     todo: HashSet<Topic>,
     /// The batch in flight, less some commands that have been answered. The oldest is last.
     asked: Vec<(Topic, Verb)>,
@@ -93,25 +93,25 @@ struct Line {
 
 impl Topics {
     #[inline]
-    fn get(&mut self, kind: Kind, name: &[u8]) -> Option<&mut Entry> {
+    fn get(&mut self, kind: TopicKind, name: &[u8]) -> Option<&mut TopicState> {
         self.0[kind as usize].get_mut(name)
     }
 
-    fn of(&mut self, topic: &Topic) -> Option<&mut Entry> {
+    fn of(&mut self, topic: &Topic) -> Option<&mut TopicState> {
         self.get(topic.kind, &topic.name)
     }
 
-    fn iter(&mut self) -> impl Iterator<Item = (Topic, &mut Entry)> {
-        Kind::ALL.into_iter().zip(&mut self.0).flat_map(|(kind, entries)| {
+    fn iter(&mut self) -> impl Iterator<Item = (Topic, &mut TopicState)> {
+        TopicKind::ALL.into_iter().zip(&mut self.0).flat_map(|(kind, entries)| {
             entries.iter_mut().map(move |(name, entry)| (Topic { kind, name: name.clone() }, entry))
         })
     }
 }
 
-impl Entry {
+impl TopicState {
     #[inline]
-    fn spot(&mut self, line: LineId) -> Option<&mut Spot> {
-        self.spots.iter_mut().find(|spot| spot.line == line)
+    fn registration(&mut self, conn: ConnId) -> Option<&mut Registration> {
+        self.registrations.iter_mut().find(|registration| registration.conn == conn)
     }
 
     fn is_wanted(&self) -> bool {
@@ -120,8 +120,10 @@ impl Entry {
 
     /// Whether it is confirmed everywhere that it belongs.
     fn is_whole(&self) -> bool {
-        let mut wanted = self.spots.iter().filter(|spot| spot.wanted).peekable();
-        wanted.peek().is_some() && wanted.all(|spot| spot.stage == Stage::Held)
+        let mut wanted =
+            self.registrations.iter().filter(|registration| registration.wanted).peekable();
+        wanted.peek().is_some()
+            && wanted.all(|registration| registration.stage == RegistrationState::Held)
     }
 
     /// Notes that messages may be missed from `now` on.
@@ -133,49 +135,53 @@ impl Entry {
     }
 
     /// Called when messages begin to flow from one more server, or the last one may have begun.
-    fn resume(&mut self, topic: &Topic, audience: &mut Audience) {
+    fn resume(&mut self, topic: &Topic, subscribers: &mut Subscribers) {
         let turned_off = self.turned_off();
         if let (Some(outage), None) = (&self.outage, &turned_off) {
-            self.hearing.iter().for_each(|number| audience.owe_gap(*number, &outage.gap));
+            self.hearing.iter().for_each(|number| subscribers.owe_gap(*number, &outage.gap));
         }
         if self.is_whole() {
             self.outage = None;
             for number in std::mem::take(&mut self.joining) {
                 self.hearing.insert(number);
-                audience.answer(number, topic, Ok(()));
-                turned_off.iter().for_each(|error| audience.report(number, error.clone()));
+                subscribers.answer(number, topic, Ok(()));
+                turned_off.iter().for_each(|error| subscribers.report(number, error.clone()));
             }
         }
     }
 
     /// Fails the calls that wait for it, and tells its subscribers once in each outage.
-    fn report(&mut self, topic: &Topic, error: &Error, audience: &mut Audience) {
-        self.fail_calls(topic, error, audience);
-        self.tell_subscribers(error, audience);
+    fn report(&mut self, topic: &Topic, error: &Error, subscribers: &mut Subscribers) {
+        self.fail_calls(topic, error, subscribers);
+        self.tell_subscribers(error, subscribers);
     }
 
-    fn fail_calls(&self, topic: &Topic, error: &Error, audience: &mut Audience) {
-        self.joining.iter().for_each(|number| audience.answer(*number, topic, Err(error.clone())));
+    fn fail_calls(&self, topic: &Topic, error: &Error, subscribers: &mut Subscribers) {
+        self.joining
+            .iter()
+            .for_each(|number| subscribers.answer(*number, topic, Err(error.clone())));
     }
 
-    fn tell_subscribers(&mut self, error: &Error, audience: &mut Audience) {
+    fn tell_subscribers(&mut self, error: &Error, subscribers: &mut Subscribers) {
         if let Some(outage) = self.outage.as_mut().filter(|outage| !outage.reported) {
             outage.reported = true;
-            self.hearing.iter().for_each(|number| audience.report(*number, error.clone()));
+            self.hearing.iter().for_each(|number| subscribers.report(*number, error.clone()));
         }
     }
 
     /// Why it is not whole, if a server or a socket has said.
-    fn trouble<'a>(&self, lines: &'a HashMap<LineId, Line>) -> Option<&'a Error> {
-        let mut missing = self.spots.iter().filter(|spot| spot.wanted && spot.stage != Stage::Held);
-        missing.find_map(|spot| lines.get(&spot.line)?.trouble.as_ref())
+    fn trouble<'a>(&self, conns: &'a HashMap<ConnId, Conn>) -> Option<&'a Error> {
+        let mut missing = self.registrations.iter().filter(|registration| {
+            registration.wanted && registration.stage != RegistrationState::Held
+        });
+        missing.find_map(|registration| conns.get(&registration.conn)?.trouble.as_ref())
     }
 }
 
-impl Ledger {
+impl PubSubState {
     fn touch(&mut self, topic: Topic) {
         self.dirty.insert(topic);
-        self.stirred = true;
+        self.needs_reconcile = true;
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -184,8 +190,8 @@ impl Ledger {
 
     /// Ends every stream and call, and forgets every topic.
     pub(super) fn close(&mut self) {
-        let mut audience = std::mem::take(&mut self.audience);
-        audience.dismiss_all();
-        *self = Self { audience, closed: true, stirred: true, ..Self::default() };
+        let mut subscribers = std::mem::take(&mut self.subscribers);
+        subscribers.dismiss_all();
+        *self = Self { subscribers, closed: true, needs_reconcile: true, ..Self::default() };
     }
 }

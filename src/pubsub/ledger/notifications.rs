@@ -5,7 +5,7 @@
 
 use std::{mem::take, time::Instant};
 
-use super::{Entry, Ledger, LineId};
+use super::{ConnId, PubSubState, TopicState};
 use crate::{
     Error, Result,
     pubsub::{Gap, Topic, setting::Setting},
@@ -26,11 +26,11 @@ impl Sending {
     }
 }
 
-impl Entry {
+impl TopicState {
     /// Why one of its servers sends it nothing, or less than it did.
     pub(super) fn turned_off(&self) -> Option<Error> {
-        self.spots.iter().find_map(|spot| match &spot.sending {
-            Sending::Off(error) if spot.wanted => Some(error.clone()),
+        self.registrations.iter().find_map(|registration| match &registration.sending {
+            Sending::Off(error) if registration.wanted => Some(error.clone()),
             _ => None,
         })
     }
@@ -46,42 +46,42 @@ impl Entry {
     }
 }
 
-impl Ledger {
-    /// Whether a topic has begun to wait for the line's setting since the last call.
-    pub(in crate::pubsub) fn take_setting_due(&mut self, id: LineId) -> bool {
-        self.lines.get_mut(&id).is_some_and(|line| take(&mut line.setting_due))
+impl PubSubState {
+    /// Whether a topic has begun to wait for the connection's setting since the last call.
+    pub(in crate::pubsub) fn take_setting_due(&mut self, id: ConnId) -> bool {
+        self.conns.get_mut(&id).is_some_and(|conn| take(&mut conn.setting_due))
     }
 
     /// Takes in a server's answer, and says whether any topic depends on it. A server that does not
     /// say is given the benefit of the doubt.
     pub(in crate::pubsub) fn learn_setting(
         &mut self,
-        id: LineId,
+        id: ConnId,
         answer: &Result<Option<Setting>>,
     ) -> bool {
-        let Some(line) = self.lines.get(&id) else { return false };
+        let Some(conn) = self.conns.get(&id) else { return false };
         let mut matters = false;
         for (topic, entry) in self.topics.iter().filter(|(topic, _)| topic.is_node_local()) {
-            let Some(spot) = entry.spot(id) else { continue };
-            if !spot.wanted {
-                spot.sending = Sending::Unknown;
+            let Some(registration) = entry.registration(id) else { continue };
+            if !registration.wanted {
+                registration.sending = Sending::Unknown;
                 continue;
             }
             matters = true;
             let sending = match answer {
-                Err(_) if !matches!(spot.sending, Sending::Unknown) => continue,
+                Err(_) if !matches!(registration.sending, Sending::Unknown) => continue,
                 Ok(Some(setting)) => match entry.check(&topic, setting) {
                     Ok(()) => Sending::On,
-                    Err(error) => Sending::Off(error.with_node(&line.site.address)),
+                    Err(error) => Sending::Off(error.with_node(&conn.key.address)),
                 },
                 _ => Sending::On,
             };
-            let Some(spot) = entry.spot(id) else { continue };
-            match (std::mem::replace(&mut spot.sending, sending), &spot.sending) {
+            let Some(registration) = entry.registration(id) else { continue };
+            match (std::mem::replace(&mut registration.sending, sending), &registration.sending) {
                 (Sending::On, Sending::On) | (Sending::Off(_), Sending::Off(_)) => continue,
                 (_, Sending::Off(error)) => {
                     let error = error.clone();
-                    entry.hearing.iter().for_each(|it| self.audience.report(*it, error.clone()));
+                    entry.hearing.iter().for_each(|it| self.subscribers.report(*it, error.clone()));
                 }
                 (Sending::Off(_), _) => {
                     let gap = Gap::notifications_off();
@@ -90,7 +90,7 @@ impl Ledger {
                 _ => {}
             }
             self.dirty.insert(topic);
-            self.stirred = true;
+            self.needs_reconcile = true;
         }
         matters
     }

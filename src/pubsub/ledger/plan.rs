@@ -1,4 +1,4 @@
-//! The owner's side of the ledger: where each topic belongs, and which commands get it there.
+//! The reconciler's side of the state: where each topic belongs, and which commands get it there.
 //!
 //! A topic has at most one command in flight on a connection, chosen from its state at the time of
 //! sending, so an old wish cannot overtake a new one.
@@ -10,31 +10,31 @@ use std::{
 
 use smallvec::SmallVec;
 
-use super::{Ledger, Line, LineId, Outage, Sending, Spot, Stage};
+use super::{Conn, ConnId, Outage, PubSubState, Registration, RegistrationState, Sending};
 use crate::{
     Error, ErrorKind,
     pubsub::{
         Gap, Topic,
-        placement::{Placement, Site},
+        placement::{Placement, SocketKey},
         topic::Verb,
     },
 };
 
-impl Spot {
+impl Registration {
     fn awaits_setting(&self) -> bool {
         self.wanted && matches!(self.sending, Sending::Unknown)
     }
 
     fn needs(&self) -> Option<Verb> {
         match (self.wanted, self.stage) {
-            (true, Stage::Absent) if !self.awaits_setting() => Some(Verb::Subscribe),
-            (false, Stage::Held) => Some(Verb::Unsubscribe),
+            (true, RegistrationState::Absent) if !self.awaits_setting() => Some(Verb::Subscribe),
+            (false, RegistrationState::Held) => Some(Verb::Unsubscribe),
             _ => None,
         }
     }
 }
 
-impl Ledger {
+impl PubSubState {
     pub(in crate::pubsub) fn touch_all(&mut self) {
         self.dirty.extend(self.topics.iter().map(|(topic, _)| topic));
     }
@@ -46,10 +46,14 @@ impl Ledger {
         now: Instant,
     ) -> Option<Instant> {
         for (_, topic) in self.resting.extract_if(.., |(until, _)| *until <= now) {
-            for spot in self.topics.of(&topic).into_iter().flat_map(|entry| &mut entry.spots) {
-                spot.stage = match spot.stage {
-                    Stage::Refused(Verb::Unsubscribe) if !spot.wanted => Stage::Held,
-                    Stage::Refused(_) => Stage::Absent,
+            for registration in
+                self.topics.of(&topic).into_iter().flat_map(|entry| &mut entry.registrations)
+            {
+                registration.stage = match registration.stage {
+                    RegistrationState::Refused(Verb::Unsubscribe) if !registration.wanted => {
+                        RegistrationState::Held
+                    }
+                    RegistrationState::Refused(_) => RegistrationState::Absent,
                     stage => stage,
                 };
             }
@@ -61,114 +65,128 @@ impl Ledger {
 
     fn place(&mut self, topic: &Topic, placement: &Placement, now: Instant) {
         let Some(is_wanted) = self.topics.of(topic).map(|entry| entry.is_wanted()) else { return };
-        let sites = if is_wanted { placement.sites(topic) } else { SmallVec::new() };
-        let targets: SmallVec<[_; 1]> = sites.into_iter().map(|site| self.line_to(site)).collect();
+        let keys = if is_wanted { placement.keys(topic) } else { SmallVec::new() };
+        let targets: SmallVec<[_; 1]> = keys.into_iter().map(|key| self.conn_to(key)).collect();
         let Some(entry) = self.topics.of(topic) else { return };
 
         let mut revived = false;
         // While its server is unknown, a topic is best off where it is.
         if !is_wanted || !targets.is_empty() {
             for &id in &targets {
-                if let (None, Some(line)) = (entry.spot(id), self.lines.get_mut(&id)) {
-                    line.spots += 1;
-                    let (stage, sending) = (Stage::Absent, Sending::at_first(topic));
-                    entry.spots.push(Spot { line: id, wanted: false, stage, sending });
+                if let (None, Some(conn)) = (entry.registration(id), self.conns.get_mut(&id)) {
+                    conn.registrations += 1;
+                    let (stage, sending) = (RegistrationState::Absent, Sending::at_first(topic));
+                    entry.registrations.push(Registration {
+                        conn: id,
+                        wanted: false,
+                        stage,
+                        sending,
+                    });
                 }
             }
             let mut moved = false;
-            for spot in &mut entry.spots {
-                let wanted = targets.contains(&spot.line);
-                moved |= spot.wanted != wanted;
-                revived |= wanted && !spot.wanted && spot.stage == Stage::Held;
-                spot.wanted = wanted;
+            for registration in &mut entry.registrations {
+                let wanted = targets.contains(&registration.conn);
+                moved |= registration.wanted != wanted;
+                revived |=
+                    wanted && !registration.wanted && registration.stage == RegistrationState::Held;
+                registration.wanted = wanted;
             }
             if moved {
                 entry.interrupt(&Gap::moved(), now, &mut self.unreported_since);
             }
         } else {
-            self.doubts_view |= entry.spots.is_empty();
+            self.wants_refresh |= entry.registrations.is_empty();
         }
 
-        entry.spots.retain(|spot| {
-            let Some(line) = self.lines.get_mut(&spot.line) else { return false };
-            line.setting_due |= spot.awaits_setting();
-            if spot.needs().is_some() {
-                line.todo.insert(topic.clone());
+        entry.registrations.retain(|registration| {
+            let Some(conn) = self.conns.get_mut(&registration.conn) else { return false };
+            conn.setting_due |= registration.awaits_setting();
+            if registration.needs().is_some() {
+                conn.todo.insert(topic.clone());
             } else {
-                line.todo.remove(topic);
+                conn.todo.remove(topic);
             }
-            let stays = spot.wanted
-                || !matches!(spot.stage, Stage::Absent | Stage::Refused(Verb::Subscribe));
-            line.spots -= usize::from(!stays);
+            let stays = registration.wanted
+                || !matches!(
+                    registration.stage,
+                    RegistrationState::Absent | RegistrationState::Refused(Verb::Subscribe)
+                );
+            conn.registrations -= usize::from(!stays);
             stays
         });
-        if !is_wanted && entry.spots.is_empty() {
+        if !is_wanted && entry.registrations.is_empty() {
             self.topics.0[topic.kind as usize].remove(&topic.name);
         } else if entry.is_whole() || revived {
-            entry.resume(topic, &mut self.audience);
+            entry.resume(topic, &mut self.subscribers);
         }
     }
 
-    fn line_to(&mut self, site: Site) -> LineId {
-        *self.sites.entry(site).or_insert_with_key(|site| {
+    fn conn_to(&mut self, key: SocketKey) -> ConnId {
+        *self.keys.entry(key).or_insert_with_key(|key| {
             self.last_id += 1;
-            let (spots, todo, asked, trouble, setting_due) = Default::default();
-            let line = Line { site: site.clone(), spots, todo, asked, trouble, setting_due };
-            self.lines.insert(self.last_id, line);
+            let (registrations, todo, asked, trouble, setting_due) = Default::default();
+            let conn = Conn { key: key.clone(), registrations, todo, asked, trouble, setting_due };
+            self.conns.insert(self.last_id, conn);
             self.last_id
         })
     }
 
-    pub(in crate::pubsub) fn lines(&self) -> Vec<(LineId, Site)> {
-        self.lines.iter().map(|(id, line)| (*id, line.site.clone())).collect()
+    pub(in crate::pubsub) fn conns(&self) -> Vec<(ConnId, SocketKey)> {
+        self.conns.iter().map(|(id, conn)| (*id, conn.key.clone())).collect()
     }
 
-    pub(in crate::pubsub) fn is_unused(&self, id: LineId) -> bool {
-        self.lines.get(&id).is_none_or(|line| line.spots == 0)
+    pub(in crate::pubsub) fn is_unused(&self, id: ConnId) -> bool {
+        self.conns.get(&id).is_none_or(|conn| conn.registrations == 0)
     }
 
-    /// Forgets a line that [is unused](Self::is_unused).
-    pub(in crate::pubsub) fn hang_up(&mut self, id: LineId) {
-        if let Some(line) = self.lines.remove(&id) {
-            self.sites.remove(&line.site);
+    /// Forgets a connection that [is unused](Self::is_unused).
+    pub(in crate::pubsub) fn remove_conn(&mut self, id: ConnId) {
+        if let Some(conn) = self.conns.remove(&id) {
+            self.keys.remove(&conn.key);
         }
     }
 
-    pub(in crate::pubsub) fn has_commands(&self, id: LineId) -> bool {
-        self.lines.get(&id).is_some_and(|line| !line.todo.is_empty())
+    pub(in crate::pubsub) fn has_commands(&self, id: ConnId) -> bool {
+        self.conns.get(&id).is_some_and(|conn| !conn.todo.is_empty())
     }
 
-    /// Offers the line's commands to `send`, and notes them as in flight if it takes them.
+    /// Offers the connection's commands to `send`, and notes them as in flight if it takes them.
     pub(in crate::pubsub) fn ask<T>(
         &mut self,
-        id: LineId,
+        id: ConnId,
         send: impl FnOnce(&[(Topic, Verb)]) -> Option<T>,
     ) -> Option<T> {
-        let line = self.lines.get_mut(&id)?;
-        let mut command =
-            |topic: &Topic| Some((topic.clone(), self.topics.of(topic)?.spot(id)?.needs()?));
-        let mut commands: Vec<_> = line.todo.iter().filter_map(&mut command).collect();
+        let conn = self.conns.get_mut(&id)?;
+        let mut command = |topic: &Topic| {
+            Some((topic.clone(), self.topics.of(topic)?.registration(id)?.needs()?))
+        };
+        let mut commands: Vec<_> = conn.todo.iter().filter_map(&mut command).collect();
         let sent = if commands.is_empty() { None } else { Some(send(&commands)?) };
         for (topic, verb) in &commands {
-            if let Some(spot) = self.topics.of(topic).and_then(|entry| entry.spot(id)) {
-                spot.stage = Stage::Asked(*verb);
+            if let Some(registration) =
+                self.topics.of(topic).and_then(|entry| entry.registration(id))
+            {
+                registration.stage = RegistrationState::Asked(*verb);
             }
         }
         commands.reverse();
-        line.trouble = None;
-        (line.asked, line.todo) = (commands, Default::default());
+        conn.trouble = None;
+        (conn.asked, conn.todo) = (commands, Default::default());
         sent
     }
 
-    /// Notes why a line has no socket. With `fail`, the calls that wait for it end now.
-    pub(in crate::pubsub) fn unreachable(&mut self, id: LineId, cause: Error, fail: bool) {
-        let Some(line) = self.lines.get_mut(&id) else { return };
+    /// Notes why a connection has no socket. With `fail`, the calls that wait for it end now.
+    pub(in crate::pubsub) fn unreachable(&mut self, id: ConnId, cause: Error, fail: bool) {
+        let Some(conn) = self.conns.get_mut(&id) else { return };
         for (topic, entry) in self.topics.iter().take_while(|_| fail) {
-            if entry.spot(id).is_some_and(|spot| spot.wanted && spot.stage == Stage::Absent) {
-                entry.fail_calls(&topic, &cause, &mut self.audience);
+            if entry.registration(id).is_some_and(|registration| {
+                registration.wanted && registration.stage == RegistrationState::Absent
+            }) {
+                entry.fail_calls(&topic, &cause, &mut self.subscribers);
             }
         }
-        line.trouble = Some(cause);
+        conn.trouble = Some(cause);
     }
 
     /// Reports the outages that have lasted for `patience`, and says when to look again.
@@ -182,8 +200,8 @@ impl Ledger {
                     continue;
                 };
                 if is_due(*since) {
-                    let error = entry.trouble(&self.lines).unwrap_or(&lost);
-                    entry.tell_subscribers(error, &mut self.audience);
+                    let error = entry.trouble(&self.conns).unwrap_or(&lost);
+                    entry.tell_subscribers(error, &mut self.subscribers);
                 } else {
                     self.unreported_since = self.unreported_since.into_iter().chain([*since]).min();
                 }

@@ -1,12 +1,12 @@
-//! What is remembered about a replication group between scans: which addresses belong to it, who
+//! What is remembered about a replication group between refreshes: which addresses belong to it, who
 //! the primary was, and who followed it.
 //!
 //! An address is only probed. The server there is used, and its own announcements are followed, for
-//! as long as each scan finds a reason to take it for one of the group.
+//! as long as each refresh finds a reason to take it for one of the group.
 
-mod census;
 mod crawl;
 mod sentinel;
+mod snapshot;
 mod vouch;
 
 use std::{
@@ -15,17 +15,17 @@ use std::{
 };
 
 pub(crate) use self::sentinel::SentinelReport;
-use self::{census::Census, sentinel::Opinions, vouch::Evidence};
+use self::{sentinel::Opinions, snapshot::GroupSnapshot, vouch::Evidence};
 use super::{
-    Id, Identity, Layout, Plan, Report, Roster, Seat,
-    election::{Fate, Verdict, elect},
-    trust::{Condition, Trust},
+    Id, Identity, Layout, LayoutMember, ProbeHistory, Report, ShardLayout,
+    election::{ElectionResult, PrimaryState, elect},
+    trust::{Availability, Trust},
 };
 use crate::Address;
 
 /// How an address became known. Of a server's addresses, the one with the first origin is used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Origin {
+enum AddressSource {
     Sentinel,
     Seed(usize),
     Explicit,
@@ -36,8 +36,8 @@ enum Origin {
 }
 
 /// What is remembered about one address.
-struct Post {
-    origin: Origin,
+struct KnownAddress {
+    origin: AddressSource,
     /// A server of the group answers here.
     trusted: bool,
     /// The last such server, and when it was last asked.
@@ -52,31 +52,31 @@ struct Post {
     roams: bool,
     /// The process here was in sync with a primary, and has followed nobody else since.
     synced_run: Option<Id>,
-    /// Whom it copied when the incumbent last served, if it was of the group then.
-    tie: Option<Tie>,
-    /// It was in sync with the incumbent then.
+    /// Whom it copied when the current primary last served, if it was of the group then.
+    role: Option<LastRole>,
+    /// It was in sync with the current primary then.
     in_sync: bool,
-    claim: Option<Claim>,
+    claim: Option<PrimaryClaim>,
 }
 
 #[derive(PartialEq)]
-enum Tie {
+enum LastRole {
     Primary,
     Replica(Option<Address>),
 }
 
 /// A process's claim to be a primary.
 #[derive(Clone, Copy)]
-struct Claim {
+struct PrimaryClaim {
     since: Instant,
-    /// For how long it has been seen beside a serving incumbent, if at all.
+    /// For how long it has been seen beside a serving current primary, if at all.
     overlap: Option<Duration>,
     /// A member of the group has been pointed at it.
     endorsed: bool,
 }
 
-struct Incumbent {
-    seat: Seat,
+struct CurrentPrimary {
+    node: LayoutMember,
     /// The ids that the process goes by.
     runs: Vec<Id>,
     /// What it said when it last served.
@@ -84,9 +84,9 @@ struct Incumbent {
     lost: Option<Instant>,
 }
 
-pub(crate) struct Group {
-    posts: BTreeMap<Address, Post>,
-    incumbent: Option<Incumbent>,
+pub(crate) struct ReplicationGroup {
+    known: BTreeMap<Address, KnownAddress>,
+    current: Option<CurrentPrimary>,
     trust: Trust,
     /// Present where Sentinel decides.
     sentinels: Option<Opinions>,
@@ -95,14 +95,14 @@ pub(crate) struct Group {
 }
 
 /// The outcome of an election.
-pub(crate) struct Decision {
+pub(crate) struct LayoutUpdate {
     pub(crate) layout: Layout,
     /// False while the primary is missing or absent, or a failover seems to be under way.
     pub(crate) settled: bool,
 }
 
-impl Post {
-    fn new(origin: Origin, now: Instant) -> Self {
+impl KnownAddress {
+    fn new(origin: AddressSource, now: Instant) -> Self {
         Self {
             origin,
             trusted: false,
@@ -113,16 +113,17 @@ impl Post {
             former: None,
             roams: false,
             synced_run: None,
-            tie: None,
+            role: None,
             in_sync: false,
             claim: None,
         }
     }
 
-    /// Whether `own` shows a replica of `primary` that has been promoted, even if no scan saw it in
+    /// Whether `own` shows a replica of `primary` that has been promoted, even if no refresh saw it in
     /// sync. One that restarted from a snapshot shows the same ids, so it must have kept running.
     fn was_promoted(&self, address: &Address, own: &Report, primary: &Report) -> bool {
-        let was_replica = matches!(self.tie, Some(Tie::Replica(_))) || primary.info.lists(address);
+        let was_replica =
+            matches!(self.role, Some(LastRole::Replica(_))) || primary.info.lists(address);
         let branched = own.info.replid2.is_some() && own.info.replid2 == primary.info.replid;
         let since = own.sent.saturating_duration_since(primary.received).as_secs();
         let kept_running = own.info.uptime >= Some(since)
@@ -132,11 +133,11 @@ impl Post {
 
     /// Whether the user gave the address.
     fn is_given(&self) -> bool {
-        matches!(self.origin, Origin::Seed(_) | Origin::Explicit)
+        matches!(self.origin, AddressSource::Seed(_) | AddressSource::Explicit)
     }
 }
 
-impl Group {
+impl ReplicationGroup {
     /// With `watched`, the seeds are sentinels.
     pub(crate) fn new(
         seeds: &[Address],
@@ -145,17 +146,17 @@ impl Group {
         now: Instant,
     ) -> Self {
         let mut group = Self {
-            posts: BTreeMap::new(),
-            incumbent: None,
+            known: BTreeMap::new(),
+            current: None,
             trust: Trust::new(seeds),
             sentinels: watched.then(Opinions::default),
             explicit: !replicas.is_empty(),
         };
         for (index, seed) in seeds.iter().enumerate().filter(|_| !watched) {
-            group.add(seed, Origin::Seed(index), now);
+            group.add(seed, AddressSource::Seed(index), now);
         }
         for replica in replicas {
-            group.add(replica, Origin::Explicit, now);
+            group.add(replica, AddressSource::Explicit, now);
         }
         group
     }
@@ -185,76 +186,79 @@ impl Group {
 
     fn weigh_sentinels(&mut self, now: Instant) {
         let Some(sentinels) = &mut self.sentinels else { return };
-        sentinels.weigh(&mut self.trust, self.incumbent.as_ref(), now);
+        sentinels.weigh(&mut self.trust, self.current.as_ref(), now);
         if let Some(named) = sentinels.named.clone() {
-            self.add(&named, Origin::Sentinel, now);
+            self.add(&named, AddressSource::Sentinel, now);
         }
     }
 
-    /// Every address that a scan asks.
+    /// Every address that a refresh asks.
     pub(crate) fn addresses(&self) -> impl Iterator<Item = &Address> {
-        self.posts.keys()
+        self.known.keys()
     }
 
-    /// Holds an election on the answers of a whole scan.
-    pub(crate) fn decide(&mut self, roster: &Roster, now: Instant) -> Decision {
-        self.note_processes(roster, now);
-        let census = Census::take(self, roster, now);
-        let (ballot, claimants) = census.ballot();
-        let verdict = elect(&ballot);
+    /// Holds an election on the answers of a whole refresh.
+    pub(crate) fn decide(&mut self, probes: &ProbeHistory, now: Instant) -> LayoutUpdate {
+        self.note_processes(probes, now);
+        let snapshot = GroupSnapshot::take(self, probes, now);
+        let (input, claimants) = snapshot.input();
+        let verdict = elect(&input);
         let winner = match verdict {
-            Verdict::Elect(index) => Some(claimants[index]).filter(|&at| census.seat(at).is_some()),
-            Verdict::Keep | Verdict::Hold => None,
+            ElectionResult::Elect(index) => {
+                Some(claimants[index]).filter(|&at| snapshot.node(at).is_some())
+            }
+            ElectionResult::Keep | ElectionResult::Hold => None,
         };
-        let kept = self.incumbent.as_ref().filter(|_| verdict == Verdict::Keep);
-        let primary = winner.and_then(|at| census.seat(at)).or(kept.map(|kept| kept.seat.clone()));
+        let kept = self.current.as_ref().filter(|_| verdict == ElectionResult::Keep);
+        let primary =
+            winner.and_then(|at| snapshot.node(at)).or(kept.map(|kept| kept.node.clone()));
         let layout = Layout {
             clustered: false,
             identity: Identity::UNKNOWN,
             partial: false,
-            problem: census.problem(&claimants, winner, primary.as_ref()),
-            shards: vec![Plan::whole(primary.clone(), census.replicas(winner))],
+            problem: snapshot.problem(&claimants, winner, primary.as_ref()),
+            shards: vec![ShardLayout::whole(primary.clone(), snapshot.replicas(winner))],
         };
         let heirs =
-            claimants.iter().zip(&ballot.claimants).filter(|(_, claimant)| claimant.is_heir());
+            claimants.iter().zip(&input.claimants).filter(|(_, claimant)| claimant.is_heir());
         let settled = winner.is_some() && heirs.into_iter().all(|(&at, _)| Some(at) == winner);
         let endorsed =
-            claimants.iter().zip(&ballot.claimants).filter(|(_, claimant)| claimant.endorsed);
-        let endorsed: Vec<_> = endorsed.flat_map(|(&at, _)| census.runs(at)).collect();
+            claimants.iter().zip(&input.claimants).filter(|(_, claimant)| claimant.endorsed);
+        let endorsed: Vec<_> = endorsed.flat_map(|(&at, _)| snapshot.runs(at)).collect();
         match winner.zip(primary) {
-            Some((winner, seat)) => {
-                let (runs, ties) = (census.runs(winner), census.ties(winner));
-                let report = census.report(winner).clone();
-                self.confirm(Incumbent { seat, runs, report, lost: None }, ties, now);
+            Some((winner, node)) => {
+                let (runs, roles) = (snapshot.runs(winner), snapshot.roles(winner));
+                let report = snapshot.report(winner).clone();
+                self.confirm(CurrentPrimary { node, runs, report, lost: None }, roles, now);
             }
-            None if ballot.fate == Fate::Serving => {}
-            None => self.incumbent.iter_mut().for_each(|was| was.lost = was.lost.or(Some(now))),
+            None if input.primary_state == PrimaryState::Serving => {}
+            None => self.current.iter_mut().for_each(|was| was.lost = was.lost.or(Some(now))),
         }
-        for post in
-            self.posts.values_mut().filter(|it| it.run.is_some_and(|run| endorsed.contains(&run)))
+        for known in
+            self.known.values_mut().filter(|it| it.run.is_some_and(|run| endorsed.contains(&run)))
         {
-            post.claim.iter_mut().for_each(|claim| claim.endorsed = true);
+            known.claim.iter_mut().for_each(|claim| claim.endorsed = true);
         }
         self.forget(now);
         let named = self.named().cloned();
-        let has_moved = self.review_trust(roster, now);
-        Decision { layout, settled: settled && !has_moved && self.named() == named.as_ref() }
+        let has_moved = self.review_trust(probes, now);
+        LayoutUpdate { layout, settled: settled && !has_moved && self.named() == named.as_ref() }
     }
 
     /// Settles which group is ours after the first election, and later moves to another or back if
     /// it is time. Says whether it moved, in which case the next election starts afresh.
-    fn review_trust(&mut self, roster: &Roster, now: Instant) -> bool {
-        let answers: Vec<_> = Evidence { group: self, roster, now }.answers().collect();
+    fn review_trust(&mut self, probes: &ProbeHistory, now: Instant) -> bool {
+        let answers: Vec<_> = Evidence { group: self, probes, now }.answers().collect();
         let (ours, strangers): (Vec<_>, Vec<_>) =
-            answers.into_iter().partition(|it| it.post.trusted);
+            answers.into_iter().partition(|it| it.known.trusted);
         let condition = if ours.iter().any(|it| !it.info().is_replica) {
-            Condition::Serving
+            Availability::Serving
         } else if !ours.is_empty() || self.sentinels.as_ref().is_some_and(Opinions::are_present) {
-            Condition::Answering
+            Availability::Answering
         } else {
-            Condition::Absent
+            Availability::Absent
         };
-        let members = ours.iter().filter(|it| it.post.tie.is_some());
+        let members = ours.iter().filter(|it| it.known.role.is_some());
         let members: Vec<_> = members.flat_map(|it| it.runs()).collect();
         let strangers: Vec<_> = match &self.sentinels {
             Some(sentinels) => sentinels.strangers().collect(),
@@ -262,90 +266,90 @@ impl Group {
                 strangers.iter().filter(|it| !it.info().is_replica).map(|it| it.ids()).collect()
             }
         };
-        if let Some(incumbent) = self.incumbent.as_ref().filter(|_| !self.trust.is_established()) {
-            self.trust.establish(members.into_iter().chain(incumbent.report.info.replid), now);
+        if let Some(current) = self.current.as_ref().filter(|_| !self.trust.is_established()) {
+            self.trust.establish(members.into_iter().chain(current.report.info.replid), now);
         }
         self.weigh_sentinels(now);
         let has_moved = strangers.iter().any(|ids| self.trust.go_back(ids, now))
             || self.trust.review(condition, now).is_some();
         if has_moved {
-            self.incumbent = None;
-            self.posts.values_mut().for_each(|post| *post = Post::new(post.origin, now));
+            self.current = None;
+            self.known.values_mut().for_each(|known| *known = KnownAddress::new(known.origin, now));
             self.weigh_sentinels(now);
         }
         has_moved
     }
 
     /// Notices which addresses lead to another process than before, and who claims the role.
-    fn note_processes(&mut self, roster: &Roster, now: Instant) {
-        let answers = self.posts.keys().filter_map(|address| roster.current(address, now));
+    fn note_processes(&mut self, probes: &ProbeHistory, now: Instant) {
+        let answers = self.known.keys().filter_map(|address| probes.current(address, now));
         let alive: Vec<_> = answers.map(|seen| (seen.run, seen.report.sent)).collect();
-        for (address, post) in &mut self.posts {
-            let Some(seen) = roster.current(address, now) else { continue };
-            if let Some(former) = post.run.replace(seen.run).filter(|former| *former != seen.run) {
-                (post.former, post.claim) = (Some((former, seen.report.received)), None);
+        for (address, known) in &mut self.known {
+            let Some(seen) = probes.current(address, now) else { continue };
+            if let Some(former) = known.run.replace(seen.run).filter(|former| *former != seen.run) {
+                (known.former, known.claim) = (Some((former, seen.report.received)), None);
             }
-            post.roams |= post.former.is_some_and(|(former, changed)| {
+            known.roams |= known.former.is_some_and(|(former, changed)| {
                 alive.iter().any(|&(run, asked)| run == former && asked > changed)
             });
-            let primary = self.incumbent.as_ref().map(|incumbent| &incumbent.report);
-            if post.claim.is_none()
-                && primary.is_some_and(|primary| post.was_promoted(address, &seen.report, primary))
+            let primary = self.current.as_ref().map(|current| &current.report);
+            if known.claim.is_none()
+                && primary.is_some_and(|primary| known.was_promoted(address, &seen.report, primary))
             {
-                post.synced_run = post.run;
+                known.synced_run = known.run;
             }
-            let claim = post.claim.unwrap_or(Claim {
+            let claim = known.claim.unwrap_or(PrimaryClaim {
                 since: seen.report.received,
                 overlap: None,
                 endorsed: false,
             });
-            post.claim = (post.trusted && !seen.report.info.is_replica).then_some(claim);
+            known.claim = (known.trusted && !seen.report.info.is_replica).then_some(claim);
         }
     }
 
     /// Records a serving primary, and how each address that answers is tied to it.
     fn confirm(
         &mut self,
-        incumbent: Incumbent,
-        ties: Vec<(Address, Option<Tie>, bool)>,
+        current: CurrentPrimary,
+        roles: Vec<(Address, Option<LastRole>, bool)>,
         now: Instant,
     ) {
-        let asked = incumbent.report.sent;
-        for (address, tie, in_sync) in ties {
-            let Some(post) = self.posts.get_mut(&address) else { continue };
-            if tie.is_some() {
-                post.relevant = now;
+        let asked = current.report.sent;
+        for (address, role, in_sync) in roles {
+            let Some(known) = self.known.get_mut(&address) else { continue };
+            if role.is_some() {
+                known.relevant = now;
             }
-            match (&tie, &mut post.claim) {
-                (Some(Tie::Replica(_)), _) if in_sync => post.synced_run = post.run,
-                (Some(Tie::Replica(_)), _) => {}
+            match (&role, &mut known.claim) {
+                (Some(LastRole::Replica(_)), _) if in_sync => known.synced_run = known.run,
+                (Some(LastRole::Replica(_)), _) => {}
                 (None, Some(claim)) => {
                     claim.overlap = Some(asked.saturating_duration_since(claim.since));
                 }
-                _ => post.synced_run = None,
+                _ => known.synced_run = None,
             }
-            (post.tie, post.in_sync) = (tie, in_sync);
+            (known.role, known.in_sync) = (role, in_sync);
         }
-        // An earlier primary that is out of reach is no longer one of the incumbent's addresses.
+        // An earlier primary that is out of reach is no longer one of the current primary's addresses.
         if !self
-            .incumbent
+            .current
             .as_ref()
-            .is_some_and(|was| was.runs.iter().any(|run| incumbent.runs.contains(run)))
+            .is_some_and(|was| was.runs.iter().any(|run| current.runs.contains(run)))
         {
-            let is_earlier = |post: &&mut Post| {
-                post.tie == Some(Tie::Primary)
-                    && !post.run.is_some_and(|run| incumbent.runs.contains(&run))
+            let is_earlier = |known: &&mut KnownAddress| {
+                known.role == Some(LastRole::Primary)
+                    && !known.run.is_some_and(|run| current.runs.contains(&run))
             };
-            for post in self.posts.values_mut().filter(is_earlier) {
-                post.tie = Some(Tie::Replica(None));
-                post.claim.iter_mut().for_each(|claim| claim.overlap = Some(Duration::ZERO));
+            for known in self.known.values_mut().filter(is_earlier) {
+                known.role = Some(LastRole::Replica(None));
+                known.claim.iter_mut().for_each(|claim| claim.overlap = Some(Duration::ZERO));
             }
         }
-        self.incumbent = Some(incumbent);
+        self.current = Some(current);
     }
 }
 
-impl Seat {
+impl LayoutMember {
     fn of(address: &Address, identity: Identity) -> Self {
         Self { identity, ..Self::new(address.clone()) }
     }

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::Incumbent;
+use super::CurrentPrimary;
 use crate::{
     Address,
     topology::{
@@ -61,8 +61,8 @@ impl SentinelReport {
         self.run_id.into_iter().chain([self.socket]).collect()
     }
 
-    fn names(&self, Incumbent { seat, report, .. }: &Incumbent) -> bool {
-        self.primary == seat.address
+    fn names(&self, CurrentPrimary { node, report, .. }: &CurrentPrimary) -> bool {
+        self.primary == node.address
             && self.run_id.zip(report.info.run_id).is_none_or(|(watched, ours)| watched == ours)
     }
 }
@@ -86,17 +86,22 @@ impl Opinions {
     }
 
     /// Works out which sentinels are ours, and whom they name.
-    pub(super) fn weigh(&mut self, trust: &mut Trust, incumbent: Option<&Incumbent>, now: Instant) {
+    pub(super) fn weigh(
+        &mut self,
+        trust: &mut Trust,
+        current: Option<&CurrentPrimary>,
+        now: Instant,
+    ) {
         let age = |opinion: &Opinion| now.saturating_duration_since(opinion.heard);
         self.by_sentinel.retain(|_, opinion| age(opinion) < FORGET_AFTER);
         // A primary that shows no run id, as without INFO, leaves only the seeds' addresses to go by.
-        let is_anonymous = incumbent.is_some_and(|it| it.report.info.run_id.is_none());
+        let is_anonymous = current.is_some_and(|it| it.report.info.run_id.is_none());
         for (address, opinion) in &mut self.by_sentinel {
             let report = &opinion.report;
             opinion.is_ours = !trust.is_established()
                 || trust.knows(&report.ids())
                 || (is_anonymous && trust.is_seed(address))
-                || incumbent.is_some_and(|incumbent| report.names(incumbent));
+                || current.is_some_and(|current| report.names(current));
             trust.extend(opinion.is_ours.then_some(report.socket), now);
         }
         let ours = self.by_sentinel.values().filter(|it| it.is_ours && age(it) < ANSWER_LASTS);

@@ -5,29 +5,29 @@
 
 use std::time::Instant;
 
-use super::{Group, Origin, Post, Tie};
+use super::{AddressSource, KnownAddress, LastRole, ReplicationGroup};
 use crate::{
     Address,
-    topology::{Id, Info, Roster, Sighting, trust::LONG_ABSENCE},
+    topology::{Id, LastReport, ProbeHistory, ServerInfo, trust::LONG_ABSENCE},
 };
 
-/// What one scan knows of the group.
+/// What one refresh knows of the group.
 pub(super) struct Evidence<'a> {
-    pub(super) group: &'a Group,
-    pub(super) roster: &'a Roster,
+    pub(super) group: &'a ReplicationGroup,
+    pub(super) probes: &'a ProbeHistory,
     pub(super) now: Instant,
 }
 
 /// The server that answers at an address now.
 #[derive(Clone, Copy)]
-pub(super) struct Answer<'a> {
+pub(super) struct Responder<'a> {
     pub(super) address: &'a Address,
-    pub(super) post: &'a Post,
-    pub(super) seen: &'a Sighting,
+    pub(super) known: &'a KnownAddress,
+    pub(super) seen: &'a LastReport,
 }
 
-impl<'a> Answer<'a> {
-    pub(super) fn info(&self) -> &'a Info {
+impl<'a> Responder<'a> {
+    pub(super) fn info(&self) -> &'a ServerInfo {
         &self.seen.report.info
     }
 
@@ -39,7 +39,7 @@ impl<'a> Answer<'a> {
     /// Whether it copies the address that it copied when the primary last served. Its pointing
     /// there then says nothing for whichever process has the address now.
     pub(super) fn kept_its_upstream(&self) -> bool {
-        self.post.tie == Some(Tie::Replica(self.info().upstream.clone()))
+        self.known.role == Some(LastRole::Replica(self.info().upstream.clone()))
     }
 
     /// Whether it holds the data of whoever has its primary's address, without having been re-pointed.
@@ -49,68 +49,68 @@ impl<'a> Answer<'a> {
 
     /// The ids that can tie it to a group. For a copy, only the data speaks.
     pub(super) fn ids(&self) -> Vec<Id> {
-        let Info { replid, replid2, .. } = *self.info();
+        let ServerInfo { replid, replid2, .. } = *self.info();
         self.runs().filter(|_| !self.is_a_copy()).chain(replid).chain(replid2).collect()
     }
 }
 
 impl<'a> Evidence<'a> {
-    pub(super) fn answers(&self) -> impl Iterator<Item = Answer<'a>> + use<'a> {
-        let (roster, now) = (self.roster, self.now);
-        self.group.posts.iter().filter_map(move |(address, post)| {
-            Some(Answer { address, post, seen: roster.current(address, now)? })
+    pub(super) fn answers(&self) -> impl Iterator<Item = Responder<'a>> + use<'a> {
+        let (probes, now) = (self.probes, self.now);
+        self.group.known.iter().filter_map(move |(address, known)| {
+            Some(Responder { address, known, seen: probes.current(address, now)? })
         })
     }
 
-    pub(super) fn vouches_for(&self, answer: Answer<'_>) -> bool {
-        let Group { trust, incumbent, .. } = self.group;
-        let is_given = answer.post.is_given() || self.is_named(answer);
+    pub(super) fn vouches_for(&self, answer: Responder<'_>) -> bool {
+        let ReplicationGroup { trust, current, .. } = self.group;
+        let is_given = answer.known.is_given() || self.is_named(answer);
         // Servers that show no history can be known only by the addresses that they were given.
-        let shows_no_history = |info: &Info| info.replid.is_none();
+        let shows_no_history = |info: &ServerInfo| info.replid.is_none();
         let has_only_its_address = shows_no_history(answer.info())
-            && incumbent.as_ref().is_none_or(|it| shows_no_history(&it.report.info));
+            && current.as_ref().is_none_or(|it| shows_no_history(&it.report.info));
         // A primary that has died still speaks for the replicas that had yet to answer.
-        let last = incumbent.iter().map(|it| (&it.seat.address, &it.report.info, false));
-        let members = self.answers().filter(|member| member.post.trusted);
+        let last = current.iter().map(|it| (&it.node.address, &it.report.info, false));
+        let members = self.answers().filter(|member| member.known.trusted);
         let mut members =
             members.map(|it| (it.address, it.info(), it.kept_its_upstream())).chain(last);
 
         trust.knows(&answer.ids())
             || (is_given && (!trust.is_established() || has_only_its_address))
-            || (self.is_named(answer) && (incumbent.is_none() || answer.post.confirmed.is_none()))
+            || (self.is_named(answer) && (current.is_none() || answer.known.confirmed.is_none()))
             || members.any(|member| are_linked(member, answer))
             || self.has_taken_over(answer)
     }
 
-    fn is_named(&self, answer: Answer<'_>) -> bool {
+    fn is_named(&self, answer: Responder<'_>) -> bool {
         self.group.named() == Some(answer.address)
     }
 
     /// Whether a primary with no known id is the successor of ours, at the same address.
-    fn has_taken_over(&self, answer: Answer<'_>) -> bool {
-        let Some(incumbent) = &self.group.incumbent else { return false };
-        let (info, post, is_named) = (answer.info(), answer.post, self.is_named(answer));
-        let is_incumbent = |it: Answer<'_>| it.runs().any(|run| incumbent.runs.contains(&run));
-        let is_vacant = post.tie == Some(Tie::Primary) && !self.answers().any(is_incumbent);
+    fn has_taken_over(&self, answer: Responder<'_>) -> bool {
+        let Some(current) = &self.group.current else { return false };
+        let (info, known, is_named) = (answer.info(), answer.known, self.is_named(answer));
+        let is_current = |it: Responder<'_>| it.runs().any(|run| current.runs.contains(&run));
+        let is_vacant = known.role == Some(LastRole::Primary) && !self.answers().any(is_current);
         if info.is_replica || !(is_vacant || is_named) {
             return false;
         }
         // Uptime is in whole seconds.
-        let is_young = post.confirmed.zip(info.uptime).is_none_or(|(confirmed, uptime)| {
+        let is_young = known.confirmed.zip(info.uptime).is_none_or(|(confirmed, uptime)| {
             uptime <= answer.seen.report.received.saturating_duration_since(confirmed).as_secs() + 1
         });
         let was_ours = |address: &Address| {
-            incumbent.report.info.lists(address)
-                || self.group.posts.get(address).is_some_and(|post| post.confirmed.is_some())
+            current.report.info.lists(address)
+                || self.group.known.get(address).is_some_and(|known| known.confirmed.is_some())
         };
         let looks_restarted = is_young && info.replicas.iter().all(|it| was_ours(&it.address));
-        let attaches = |replica: Answer<'_>| {
+        let attaches = |replica: Responder<'_>| {
             self.group.trust.knows(&Vec::from_iter(replica.runs()))
                 && (info.lists(replica.address) || replica.info().replid == info.replid)
         };
-        let has_waited = post.run == Some(answer.seen.run)
-            && post.former.is_some_and(|(_, changed)| changed + LONG_ABSENCE <= self.now);
-        let is_seed = matches!(post.origin, Origin::Seed(_));
+        let has_waited = known.run == Some(answer.seen.run)
+            && known.former.is_some_and(|(_, changed)| changed + LONG_ABSENCE <= self.now);
+        let is_seed = matches!(known.origin, AddressSource::Seed(_));
 
         // Sentinels, where they are the seeds, take any process at the address for their primary.
         (!is_named && self.group.trust.has_every_seed(&answer.ids()))
@@ -122,8 +122,8 @@ impl<'a> Evidence<'a> {
 /// Whether a member and another server name each other as primary and replica. That counts where
 /// they cannot show a shared history: one has not synced yet, or the servers show none at all.
 fn are_linked(
-    (member_at, member, kept_its_upstream): (&Address, &Info, bool),
-    other: Answer<'_>,
+    (member_at, member, kept_its_upstream): (&Address, &ServerInfo, bool),
+    other: Responder<'_>,
 ) -> bool {
     let (other_at, other) = (other.address, other.info());
     let untold = member.replid.is_none() || other.replid.is_none();

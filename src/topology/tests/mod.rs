@@ -1,6 +1,6 @@
 //! Tests that drive several of the parts together.
 
-mod gauge;
+mod lag_tracker;
 mod replay;
 mod simulation;
 mod simulation_of_foreign_clusters;

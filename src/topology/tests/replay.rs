@@ -15,14 +15,14 @@ const REDIS: &str = "redis-7.0.15";
 const VALKEY: &str = "valkey-9.1.0";
 const DRAGONFLY: &str = "dragonfly-1.40.1";
 
-fn info(server: &str, name: &str) -> Info {
+fn info(server: &str, name: &str) -> ServerInfo {
     let mut frames = vec![capture(server, &format!("info-replication-{name}"))];
     frames.extend((server == DRAGONFLY).then(|| capture(server, "info-server")));
     let sections: Vec<_> = frames.iter().map(|frame| Reader::new(frame).bytes().unwrap()).collect();
-    Info::parse(&sections.concat()).unwrap()
+    ServerInfo::parse(&sections.concat()).unwrap()
 }
 
-fn listed(info: &Info) -> Vec<String> {
+fn listed(info: &ServerInfo) -> Vec<String> {
     info.replicas
         .iter()
         .map(|it| format!("{}{}", it.address, if it.online { "" } else { "!" }))
@@ -32,21 +32,21 @@ fn listed(info: &Info) -> Vec<String> {
 #[test]
 fn a_replica_counts_as_synced_only_once_it_has_the_data() {
     for (server, name, link) in [
-        (REDIS, "steady", Link::Synced),
-        (REDIS, "never-connected", Link::Down),
-        (REDIS, "link-down", Link::Down),
-        (REDIS, "loading", Link::Syncing),
-        (DRAGONFLY, "online", Link::Synced),
-        (DRAGONFLY, "legacy-spelling", Link::Synced),
-        (DRAGONFLY, "full-sync", Link::Syncing),
-        (DRAGONFLY, "never-synced", Link::Down),
-        (DRAGONFLY, "broken-after-primary-restart", Link::Down),
+        (REDIS, "steady", LinkStatus::Synced),
+        (REDIS, "never-connected", LinkStatus::Down),
+        (REDIS, "link-down", LinkStatus::Down),
+        (REDIS, "loading", LinkStatus::Syncing),
+        (DRAGONFLY, "online", LinkStatus::Synced),
+        (DRAGONFLY, "legacy-spelling", LinkStatus::Synced),
+        (DRAGONFLY, "full-sync", LinkStatus::Syncing),
+        (DRAGONFLY, "never-synced", LinkStatus::Down),
+        (DRAGONFLY, "broken-after-primary-restart", LinkStatus::Down),
     ] {
         let info = info(server, &format!("replica-{name}"));
         assert_eq!((info.is_replica, info.link), (true, link), "{server} {name}");
         assert_eq!(
             info.offset.is_some(),
-            server == REDIS && link == Link::Synced,
+            server == REDIS && link == LinkStatus::Synced,
             "{server} {name}"
         );
     }
@@ -72,16 +72,16 @@ fn peers_are_read_in_every_spelling() {
     assert_eq!(info(REDIS, "replica-ipv6").upstream.unwrap().host(), Some("::1"));
     let odd =
         b"role:master\nslave0:ip=a,port=1,b=c,port=2,state=online\nslave1:ip=b,port=3\nrole:slave";
-    let odd = Info::parse(odd).unwrap();
+    let odd = ServerInfo::parse(odd).unwrap();
     assert_eq!((odd.is_replica, listed(&odd)), (false, vec!["b:3".into()]));
 }
 
 #[test]
 fn only_the_role_is_required() {
-    assert!(Info::parse(b"role:replica").unwrap().is_synced());
+    assert!(ServerInfo::parse(b"role:replica").unwrap().is_synced());
     assert_eq!(identity(b"role:master"), Identity::UNKNOWN);
-    assert_eq!(Info::parse(b"role:sentinel"), None);
-    assert_eq!(Info::parse(b"\xff\x00:"), None);
+    assert_eq!(ServerInfo::parse(b"role:sentinel"), None);
+    assert_eq!(ServerInfo::parse(b"\xff\x00:"), None);
 }
 
 #[test]
@@ -148,7 +148,7 @@ fn brackets_alone_are_no_host() {
         let slots = format!("*1\r\n*3\r\n:0\r\n:9\r\n*2\r\n+{host}\r\n:1\r\n");
         assert_eq!(parse(&slots.into()).unwrap().shards, []);
         let info = format!("role:slave\r\nmaster_host:{host}\r\nmaster_port:1");
-        assert_eq!(Info::parse(info.as_bytes()).unwrap().upstream, None);
+        assert_eq!(ServerInfo::parse(info.as_bytes()).unwrap().upstream, None);
     }
 }
 
@@ -177,7 +177,7 @@ fn a_map_replaces_the_one_in_use_only_if_it_is_newer_or_confirmed() {
     let of = |port, last, epoch| SlotMap {
         epoch,
         ids: [Id(1)].into_iter().collect(),
-        ..SlotMap::of_ranges(vec![(0..=last, vec![Some(Seat::new(node(port)))])]).unwrap()
+        ..SlotMap::of_ranges(vec![(0..=last, vec![Some(LayoutMember::new(node(port)))])]).unwrap()
     };
     let current = of(1, 16383, 5);
     let minority = SlotMap { down: true, ..of(2, 16383, 5) };

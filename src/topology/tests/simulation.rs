@@ -2,7 +2,7 @@
 //! promotions, restarts and lag. `KEYWAY_SCHEDULES` sets how many are run.
 //!
 //! An operator in the model knows which node is the true primary. The client knows only what the
-//! nodes tell it, and acts on a view that is often a step old.
+//! nodes tell it, and acts on a routing table that is often a step old.
 
 use std::{iter::once, time::Duration};
 
@@ -10,13 +10,13 @@ use fastrand::Rng;
 
 use super::world::{State, World, Write};
 use crate::{
-    routing::{self, Candidate, Choice, Freshness},
-    topology::{Assessment, Gauge, Group, Health, Layout, Member, Roster},
+    routing::{self, Candidate, Choice, WriteStamps},
+    topology::{Assessment, Health, LagTracker, Layout, Member, ProbeHistory, ReplicationGroup},
 };
 
 const MAX_LAG: Duration = Duration::from_secs(1);
 
-/// The longest time between scans.
+/// The longest time between refreshes.
 const STEP_MILLIS: u64 = 700;
 
 const KEYS: u8 = 4;
@@ -39,11 +39,11 @@ struct Run<'a> {
     /// The true primary, and since when it has been that or been without a pause.
     truth: usize,
     steady_since: std::time::Instant,
-    group: Group,
-    roster: Roster,
-    gauge: Gauge,
-    view: Assessment,
-    freshness: &'a Freshness,
+    group: ReplicationGroup,
+    probes: ProbeHistory,
+    lag_tracker: LagTracker,
+    table: Assessment,
+    stamps: &'a WriteStamps,
     acknowledged: [Option<Write>; KEYS as usize],
     tally: &'a mut Tally,
 }
@@ -52,24 +52,29 @@ pub(super) fn schedules() -> u64 {
     std::env::var("KEYWAY_SCHEDULES").map_or(2000, |count| count.parse().unwrap())
 }
 
-pub(super) fn scan(world: &World, group: &mut Group, roster: &mut Roster, epoch: u64) -> Layout {
+pub(super) fn scan(
+    world: &World,
+    group: &mut ReplicationGroup,
+    probes: &mut ProbeHistory,
+    epoch: u64,
+) -> Layout {
     let mut wave: Vec<_> = group.addresses().cloned().collect();
     while !wave.is_empty() {
         for address in &wave {
-            roster.record(address, world.probe(world.index(address), epoch));
+            probes.record(address, world.probe(world.index(address), epoch));
         }
-        wave = group.crawl(roster, world.now, |_, announced| announced.clone());
+        wave = group.crawl(probes, world.now, |_, announced| announced.clone());
     }
-    group.decide(roster, world.now).layout
+    group.decide(probes, world.now).layout
 }
 
 impl Run<'_> {
     fn scan(&mut self) {
-        let (epoch, now) = (self.freshness.close_epoch(), self.world.now);
-        let layout = scan(&self.world, &mut self.group, &mut self.roster, epoch);
-        self.view = self.gauge.assess(&layout, &self.roster, now);
+        let (epoch, now) = (self.stamps.close_epoch(), self.world.now);
+        let layout = scan(&self.world, &mut self.group, &mut self.probes, epoch);
+        self.table = self.lag_tracker.assess(&layout, &self.probes, now);
         let primary = &self.world.nodes[self.truth];
-        for member in &self.view.topology.shards[0].replicas {
+        for member in &self.table.topology.shards[0].replicas {
             self.tally.laggards += u64::from(member.health == Health::Lagging);
             if member.health == Health::Fit {
                 let replica = &self.world.nodes[self.world.index(&member.address)];
@@ -100,7 +105,7 @@ impl Run<'_> {
     }
 
     fn primary(&self) -> Option<usize> {
-        self.reach(self.view.topology.shards[0].primary.as_ref()?)
+        self.reach(self.table.topology.shards[0].primary.as_ref()?)
     }
 
     fn write(&mut self, key: u8) {
@@ -111,26 +116,26 @@ impl Run<'_> {
         assert_eq!(
             node, self.truth,
             "{}: a write went to a false primary\n{}",
-            self.story, self.view.topology
+            self.story, self.table.topology
         );
         self.world.now += Duration::from_micros(1);
         let write = Write { key, at: self.world.now };
         self.world.nodes[node].log.push(write);
         self.acknowledged[usize::from(key)] = Some(write);
-        self.freshness.stamp(once(&[key][..]));
+        self.stamps.stamp(once(&[key][..]));
         self.tally.writes += 1;
     }
 
     fn read(&mut self, key: u8) {
         let turn = self.rng.usize(..8);
-        let replicas = &self.view.topology.shards[0].replicas;
+        let replicas = &self.table.topology.shards[0].replicas;
         let candidate = |index: usize| Candidate {
             usable: replicas[index].health == Health::Fit && self.reach(&replicas[index]).is_some(),
-            fresh_through: self.view.fresh_through[&replicas[index].address],
+            fresh_through: self.table.fresh_through[&replicas[index].address],
             rank: 0,
             load: 0,
         };
-        let needed = self.freshness.needed(once(&[key][..]));
+        let needed = self.stamps.needed(once(&[key][..]));
         let choice = routing::choose(replicas.len(), candidate, needed, None, turn);
         let server = match choice {
             Choice::Replica { index, .. } => self.reach(&replicas[index]),
@@ -156,7 +161,7 @@ impl Run<'_> {
         self.read(third);
     }
 
-    /// Lets about `millis` pass, with traffic on either side of each scan.
+    /// Lets about `millis` pass, with traffic on either side of each refresh.
     fn run(&mut self, millis: u64) {
         let mut left = millis;
         while left > 0 {
@@ -273,7 +278,7 @@ impl Run<'_> {
 #[test]
 fn the_promises_hold_over_random_schedules_of_faults() {
     let schedules = schedules();
-    let (freshness, mut tally) = (Freshness::new(), Tally::default());
+    let (stamps, mut tally) = (WriteStamps::new(), Tally::default());
     for seed in 0..schedules {
         let mut rng = Rng::with_seed(seed);
         let world = World::new(rng.usize(2..=4), rng.u8(..3) == 0);
@@ -283,12 +288,12 @@ fn the_promises_hold_over_random_schedules_of_faults() {
             rng,
             truth: 0,
             steady_since: world.now,
-            group: Group::new(&[entry], false, &[], world.now),
+            group: ReplicationGroup::new(&[entry], false, &[], world.now),
             world,
-            roster: Roster::default(),
-            gauge: Gauge::new(MAX_LAG, false),
-            view: Assessment::default(),
-            freshness: &freshness,
+            probes: ProbeHistory::default(),
+            lag_tracker: LagTracker::new(MAX_LAG, false),
+            table: Assessment::default(),
+            stamps: &stamps,
             acknowledged: [None; KEYS as usize],
             tally: &mut tally,
         };
@@ -301,7 +306,7 @@ fn the_promises_hold_over_random_schedules_of_faults() {
                 Some(run.truth),
                 "{}: no recovery\n{}",
                 run.story,
-                run.view.topology
+                run.table.topology
             );
         }
     }
@@ -317,11 +322,13 @@ fn the_promises_hold_over_random_schedules_of_faults() {
 #[test]
 fn an_address_is_forgotten_only_when_it_has_long_had_nothing_to_do_with_a_working_group() {
     let mut world = World::new(4, false);
-    let (mut group, mut roster) =
-        (Group::new(&world.addresses[..1], false, &[], world.now), Roster::default());
+    let (mut group, mut probes) = (
+        ReplicationGroup::new(&world.addresses[..1], false, &[], world.now),
+        ProbeHistory::default(),
+    );
     let mut known_after = |world: &mut World, seconds| {
         world.pass(Duration::from_secs(seconds));
-        scan(world, &mut group, &mut roster, 0);
+        scan(world, &mut group, &mut probes, 0);
         group.addresses().count()
     };
     assert_eq!(known_after(&mut world, 1), 4);

@@ -9,7 +9,7 @@ use fastrand::Rng;
 use super::{simulation::schedules, world::State};
 use crate::{
     Address,
-    topology::{ClusterIds, ClusterState, Id, Review, Seat, SlotMap},
+    topology::{ClusterIds, ClusterState, Id, LayoutMember, Review, SlotMap},
 };
 
 const SHARDS: usize = 3;
@@ -42,8 +42,8 @@ struct Run {
     is_excused: bool,
     state: ClusterState,
     informant: Address,
-    /// What the last scan that had a map published.
-    view: (SlotMap, ClusterIds),
+    /// What the last refresh that had a map published.
+    table: (SlotMap, ClusterIds),
     /// Commands that only the check of identity kept from a foreign node.
     stopped: u64,
 }
@@ -84,7 +84,7 @@ impl Run {
             seeds,
             absent_since: None,
             is_excused: false,
-            view: Default::default(),
+            table: Default::default(),
             stopped: 0,
         }
     }
@@ -95,7 +95,7 @@ impl Run {
         let cluster = if process.is_foreign { &self.theirs } else { &self.ours };
         let range = |(shard, nodes): (usize, &[(usize, Id); 2])| {
             let [first, end] = [shard, shard + 1].map(|share| (share * 16384 / SHARDS) as u16);
-            (first..=end - 1, nodes.map(|(at, _)| Some(Seat::new(address(at)))).into())
+            (first..=end - 1, nodes.map(|(at, _)| Some(LayoutMember::new(address(at)))).into())
         };
         let is_lost = |[(at, id), _]: &[(usize, Id); 2]| {
             self.processes[*at].id != *id || self.processes[*at].state != State::Up
@@ -117,7 +117,7 @@ impl Run {
                 self.informant = from;
             }
         }
-        let mut others: Vec<_> = seeds.chain(self.view.0.addresses().cloned()).collect();
+        let mut others: Vec<_> = seeds.chain(self.table.0.addresses().cloned()).collect();
         self.rng.shuffle(&mut others);
         let mut asked = [self.informant.clone()].into_iter().chain(others).take(8);
         let adopted = asked.find(|from| match self.ask(from) {
@@ -128,13 +128,13 @@ impl Run {
             self.informant = informant;
         }
         if !self.state.map.shards.is_empty() {
-            self.view = (self.state.map.clone(), self.state.ids());
+            self.table = (self.state.map.clone(), self.state.ids());
         }
     }
 
-    /// Sends a command to each node of the view, and to each that a redirect could name.
+    /// Sends a command to each node of the routing table, and to each that a redirect could name.
     fn traffic(&mut self) {
-        let (map, ids) = &self.view;
+        let (map, ids) = &self.table;
         let redirects = self.ours.shards.iter().map(|[(primary, _), _]| address(*primary));
         for to in map.addresses().cloned().chain(redirects) {
             if self.processes[index(&to)].is_foreign {
@@ -192,10 +192,10 @@ impl Run {
         self.processes.push(Process { id, state: State::Up, is_foreign: false });
         self.ours.shards[shard] = [self.ours.shards[shard][1 - role], (at, id)];
         self.ours.epoch += u64::from(role == 0);
-        // A cluster that was left is looked for at one of its nodes in each scan.
+        // A cluster that was left is looked for at one of its nodes in each refresh.
         self.run(if self.is_excused { 40_000 } else { 4000 });
         let truth = self.ask(&address(at)).unwrap();
-        assert_eq!(self.view.0.shards, truth.shards, "{}: no recovery", self.story);
+        assert_eq!(self.table.0.shards, truth.shards, "{}: no recovery", self.story);
         self.is_excused = false;
     }
 }

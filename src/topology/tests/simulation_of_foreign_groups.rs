@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     Address,
-    topology::{Gauge, Group, Id, Roster, SentinelReport, Topology},
+    topology::{Id, LagTracker, ProbeHistory, ReplicationGroup, SentinelReport, Topology},
 };
 
 /// What the sentinels of one group agree on.
@@ -45,10 +45,10 @@ struct Run {
     /// Since when nothing of ours has answered, and whether that has excused a move.
     absent_since: Option<Instant>,
     is_excused: bool,
-    group: Group,
-    roster: Roster,
-    gauge: Gauge,
-    view: Topology,
+    group: ReplicationGroup,
+    probes: ProbeHistory,
+    lag_tracker: LagTracker,
+    table: Topology,
     /// Commands that only the check of identity kept from a foreign server.
     stopped: u64,
 }
@@ -76,7 +76,7 @@ impl Run {
             story: format!("seed {seed}, dragonfly {}, seeds {seeds:?}", world.dragonfly),
             ours: Verdict { epoch: rng.u64(..2), primary: 0 },
             theirs: Verdict { epoch: rng.u64(..9), primary: size },
-            group: Group::new(&addresses, watched, &[], world.now),
+            group: ReplicationGroup::new(&addresses, watched, &[], world.now),
             rng,
             world,
             size,
@@ -84,9 +84,9 @@ impl Run {
             seeds,
             absent_since: None,
             is_excused: false,
-            roster: Roster::default(),
-            gauge: Gauge::new(Duration::from_secs(1), false),
-            view: Topology::default(),
+            probes: ProbeHistory::default(),
+            lag_tracker: LagTracker::new(Duration::from_secs(1), false),
+            table: Topology::default(),
             stopped: 0,
         }
     }
@@ -106,17 +106,17 @@ impl Run {
             };
             self.group.hear(address, (*state == State::Up).then_some(report), self.world.now);
         }
-        let layout = scan(&self.world, &mut self.group, &mut self.roster, 0);
-        self.view = self.gauge.assess(&layout, &self.roster, self.world.now).topology;
+        let layout = scan(&self.world, &mut self.group, &mut self.probes, 0);
+        self.table = self.lag_tracker.assess(&layout, &self.probes, self.world.now).topology;
     }
 
-    /// Sends a command to every member of the view, as `nodes()` can.
+    /// Sends a command to every member of the routing table, as `nodes()` can.
     fn traffic(&mut self) {
-        for member in self.view.members() {
+        for member in self.table.members() {
             let node = self.world.index(&member.address);
             if node >= self.size {
                 let is_sent = member.identity.is_met_by(self.world.info(node).identity());
-                assert!(!is_sent || self.is_excused, "{}: a stranger\n{}", self.story, self.view);
+                assert!(!is_sent || self.is_excused, "{}: a stranger\n{}", self.story, self.table);
                 self.stopped += u64::from(!is_sent);
             }
         }
@@ -235,8 +235,8 @@ impl Run {
 
     fn assert_at_home(&self) {
         let truth = self.world.info(self.ours.primary).identity();
-        let primary = self.view.shards[0].primary.as_ref().map(|member| member.identity);
-        assert_eq!(primary, Some(truth), "{}: no recovery\n{}", self.story, self.view);
+        let primary = self.table.shards[0].primary.as_ref().map(|member| member.identity);
+        assert_eq!(primary, Some(truth), "{}: no recovery\n{}", self.story, self.table);
     }
 }
 

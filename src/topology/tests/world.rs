@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::{
     Address, Error, ErrorKind, Result,
-    topology::{Id, Info, Link, Position, Report, info::Listed},
+    topology::{Id, LinkStatus, Position, Report, ServerInfo, info::Listed},
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -163,7 +163,7 @@ impl World {
         }
     }
 
-    pub(super) fn info(&self, node: usize) -> Info {
+    pub(super) fn info(&self, node: usize) -> ServerInfo {
         let process = &self.nodes[node];
         let is_attached = |other: &usize| {
             let Process { linked, state, .. } = self.nodes[*other];
@@ -176,7 +176,7 @@ impl World {
         };
         let replicas: Vec<_> = (0..self.nodes.len()).filter(is_attached).map(listed).collect();
         let upstream = process.upstream.map(|upstream| self.addresses[upstream].clone());
-        Info {
+        ServerInfo {
             is_replica: upstream.is_some(),
             dragonfly: self.dragonfly,
             run_id: (!self.dragonfly).then_some(process.run),
@@ -186,12 +186,16 @@ impl World {
             port: self.addresses[node].port(),
             replid: Some(process.replid),
             replid2: process.replid2.filter(|_| !self.dragonfly),
-            link: if upstream.is_none() || process.linked { Link::Synced } else { Link::Down },
+            link: if upstream.is_none() || process.linked {
+                LinkStatus::Synced
+            } else {
+                LinkStatus::Down
+            },
             announced_upstream: upstream.clone(),
             upstream,
             attached: replicas.len(),
             replicas,
-            ..Info::default()
+            ..ServerInfo::default()
         }
     }
 
@@ -206,7 +210,7 @@ impl World {
         let position =
             Position { history: process.replid, offsets: [process.log.len() as u64][..].into() };
         Ok(Report {
-            position: (info.link == Link::Synced).then_some(position),
+            position: (info.link == LinkStatus::Synced).then_some(position),
             info,
             epoch,
             sent: self.now,

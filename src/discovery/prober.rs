@@ -1,4 +1,4 @@
-//! Probes servers side by side and keeps their answers in a roster.
+//! Probes servers side by side and keeps their answers in a probe history.
 //!
 //! A server that falls silent is waited for once. Later rounds go on without it.
 
@@ -10,14 +10,14 @@ use std::{
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    calls::Calls,
-    probe::{Manner, probe},
+    probe::{ProbeOptions, probe},
+    queries::Queries,
 };
 use crate::{
     Address, Result,
-    node::{Fleet, Node},
-    routing::Freshness,
-    topology::{News, Presence, Report, Roster},
+    node::{Node, NodeRegistry},
+    routing::WriteStamps,
+    topology::{News, Presence, ProbeHistory, Report},
 };
 
 /// How long a round waits for a server whose last probe failed.
@@ -26,15 +26,15 @@ const HOPE: Duration = Duration::from_millis(10);
 /// Round trips that a dial with TLS and a probe may take, on top of the stall timeout.
 const ROUND_TRIPS: u32 = 8;
 
-pub(super) struct Survey {
-    fleet: Arc<Fleet>,
+pub(super) struct Prober {
+    registry: Arc<NodeRegistry>,
     /// Holding a node keeps its control connection open.
-    contacts: HashMap<Address, (Arc<Node>, Manner)>,
-    calls: Calls<(Result<Report>, Manner)>,
+    contacts: HashMap<Address, (Arc<Node>, ProbeOptions)>,
+    queries: Queries<(Result<Report>, ProbeOptions)>,
     /// The round trip of the server that answered last, for judging those that never have.
     latency: Duration,
 
-    pub(super) roster: Roster,
+    pub(super) probes: ProbeHistory,
     /// An answer has come that an election should look at.
     pub(super) changed: bool,
     pub(super) restarted: Vec<Address>,
@@ -42,15 +42,15 @@ pub(super) struct Survey {
     pub(super) commands: u64,
 }
 
-impl Survey {
-    pub(super) fn new(fleet: &Arc<Fleet>) -> Self {
+impl Prober {
+    pub(super) fn new(registry: &Arc<NodeRegistry>) -> Self {
         Self {
-            fleet: fleet.clone(),
+            registry: registry.clone(),
             contacts: HashMap::default(),
-            calls: Calls::new(),
+            queries: Queries::new(),
             latency: Duration::ZERO,
 
-            roster: Roster::default(),
+            probes: ProbeHistory::default(),
             changed: false,
             restarted: Vec::new(),
             commands: 0,
@@ -59,25 +59,25 @@ impl Survey {
 
     /// The node at `address`, which is held until [`retain`](Self::retain) lets it go.
     pub(super) fn node(&mut self, address: &Address) -> &Arc<Node> {
-        let contact = || (self.fleet.node(address), Manner::default());
+        let contact = || (self.registry.node(address), ProbeOptions::default());
         &self.contacts.entry(address.clone()).or_insert_with(contact).0
     }
 
     /// Closes an epoch, probes `addresses` and returns when they have answered or are overdue.
     pub(super) async fn ask(&mut self, addresses: &[Address]) {
-        let epoch = self.fleet.freshness().map_or(0, Freshness::close_epoch);
+        let epoch = self.registry.stamps().map_or(0, WriteStamps::close_epoch);
         let now = Instant::now();
         let (mut expected, mut hoped) = (HashSet::default(), HashSet::default());
         let mut deadline = now;
         for address in addresses {
             let was_well =
-                matches!(self.roster.presence(address, now), None | Some(Presence::Answering));
-            let is_new = !self.calls.is_open(address);
+                matches!(self.probes.presence(address, now), None | Some(Presence::Answering));
+            let is_new = !self.queries.is_open(address);
             if is_new {
                 self.launch(address, epoch, now);
             }
             if was_well {
-                deadline = deadline.max(self.roster.due(address).unwrap_or(now));
+                deadline = deadline.max(self.probes.due(address).unwrap_or(now));
                 expected.insert(address);
             } else if is_new {
                 hoped.insert(address);
@@ -85,7 +85,7 @@ impl Survey {
         }
         while !expected.is_empty() || (!hoped.is_empty() && now.elapsed() < HOPE) {
             let until = if expected.is_empty() { now + HOPE } else { deadline };
-            let Some((address, answer)) = self.calls.next_by(until).await else { break };
+            let Some((address, answer)) = self.queries.next_by(until).await else { break };
             expected.remove(&address);
             hoped.remove(&address);
             self.record(&address, answer);
@@ -94,7 +94,7 @@ impl Survey {
 
     /// Waits for an answer that no round is waiting for, and records it.
     pub(super) async fn straggler(&mut self) {
-        let (address, answer) = self.calls.next().await;
+        let (address, answer) = self.queries.next().await;
         self.record(&address, answer);
     }
 
@@ -102,30 +102,30 @@ impl Survey {
     pub(super) fn retain<'a>(&mut self, addresses: impl Iterator<Item = &'a Address>) {
         let wanted: HashSet<_> = addresses.collect();
         self.contacts.retain(|address, _| wanted.contains(address));
-        self.roster.retain(|address| wanted.contains(address));
+        self.probes.retain(|address| wanted.contains(address));
     }
 
     /// About how many commands probing `address` sends.
     pub(super) fn cost(&self, address: &Address) -> u64 {
-        self.contacts.get(address).map_or(0, |(_, manner)| manner.commands as u64)
+        self.contacts.get(address).map_or(0, |(_, options)| options.commands as u64)
     }
 
     fn launch(&mut self, address: &Address, epoch: u64, now: Instant) {
-        let (node, config) = (self.node(address).clone(), self.fleet.config().clone());
-        let latency = self.roster.last(address).map_or(self.latency, |last| last.latency);
-        self.roster.expect(address, now + config.stall_timeout + latency * ROUND_TRIPS);
-        let mut manner = self.contacts[address].1;
-        self.calls.start(address, async move {
-            (probe(&node, &config, epoch, &mut manner).await, manner)
+        let (node, config) = (self.node(address).clone(), self.registry.config().clone());
+        let latency = self.probes.last(address).map_or(self.latency, |last| last.latency);
+        self.probes.expect(address, now + config.stall_timeout + latency * ROUND_TRIPS);
+        let mut options = self.contacts[address].1;
+        self.queries.start(address, async move {
+            (probe(&node, &config, epoch, &mut options).await, options)
         });
     }
 
-    fn record(&mut self, address: &Address, (answer, manner): (Result<Report>, Manner)) {
-        self.commands += manner.commands as u64;
+    fn record(&mut self, address: &Address, (answer, options): (Result<Report>, ProbeOptions)) {
+        self.commands += options.commands as u64;
         let Some(contact) = self.contacts.get_mut(address) else { return };
-        contact.1 = manner;
-        let news = self.roster.record(address, answer);
-        self.latency = self.roster.last(address).map_or(self.latency, |last| last.latency);
+        contact.1 = options;
+        let news = self.probes.record(address, answer);
+        self.latency = self.probes.last(address).map_or(self.latency, |last| last.latency);
         self.changed |= news != News::None;
         self.restarted.extend((news == News::Restarted).then(|| address.clone()));
     }

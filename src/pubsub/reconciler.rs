@@ -15,15 +15,15 @@ use futures::FutureExt;
 
 use super::{
     hub::Hub,
-    ledger::{Ledger, LineId},
-    link::Link,
-    placement::{Placement, Site},
+    ledger::{ConnId, PubSubState},
+    link::SocketListener,
+    placement::{Placement, SocketKey},
     setting_check::SettingCheck,
 };
 use crate::{
     ErrorKind,
-    connection::{Break, Connection, Kind, Refused, Terms, Ticket},
-    node::Fleet,
+    connection::{BatchError, Connection, ConnectionKind, ReplyFuture, SendOptions, SubmitError},
+    node::NodeRegistry,
     resp::Args,
     topology::Identity,
 };
@@ -32,7 +32,7 @@ use crate::{
 const RETRY: Duration = Duration::from_millis(25);
 
 /// How often discovery is asked to look for a successor while a server is out of reach.
-const RESCAN: Duration = Duration::from_millis(200);
+const REFRESH_EVERY: Duration = Duration::from_millis(200);
 
 /// How long a cluster node may be out of reach before its channels go to another.
 const DOWN: Duration = Duration::from_millis(400);
@@ -46,138 +46,144 @@ const GATHER: Duration = Duration::from_millis(100);
 /// How long a server that keeps talking may take to answer a batch.
 const ANSWER: Duration = Duration::from_secs(30);
 
-pub(super) struct Owner {
+pub(super) struct Reconciler {
     hub: Arc<Hub>,
-    fleet: Arc<Fleet>,
+    registry: Arc<NodeRegistry>,
     placement: Placement,
-    sockets: HashMap<LineId, Socket>,
+    sockets: HashMap<ConnId, Socket>,
     gaps_due: Option<Instant>,
-    rescan_at: Instant,
+    refresh_at: Instant,
 }
 
 struct Socket {
-    site: Site,
-    /// What the server must show, as of the last view that had its address.
+    key: SocketKey,
+    /// What the server must show, as of the last routing table that had its address.
     identity: Identity,
-    batch: Option<Ticket>,
+    batch: Option<ReplyFuture>,
     connection: Connection,
-    condition: Condition,
+    condition: SocketState,
     since: Instant,
     setting: SettingCheck,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Condition {
+enum SocketState {
     Usable,
     Unused,
     Down,
 }
 
-impl Owner {
-    pub(super) fn new(hub: Arc<Hub>, fleet: Arc<Fleet>) -> Self {
+impl Reconciler {
+    pub(super) fn new(hub: Arc<Hub>, registry: Arc<NodeRegistry>) -> Self {
         Self {
             hub,
-            fleet,
+            registry,
             placement: Placement::default(),
             sockets: HashMap::default(),
             gaps_due: None,
-            rescan_at: Instant::now(),
+            refresh_at: Instant::now(),
         }
     }
 
     pub(super) async fn run(mut self) {
-        let (hub, fleet) = (self.hub.clone(), self.fleet.clone());
-        let mut published = pin!(fleet.published());
-        let mut new_view = true;
-        while !fleet.is_closed() {
-            let moved = self.follow_view(new_view);
-            let (closed, due, moves, doubts_view) = hub.edit(|ledger| {
+        let (hub, registry) = (self.hub.clone(), self.registry.clone());
+        let mut published = pin!(registry.published());
+        let mut new_table = true;
+        while !registry.is_closed() {
+            let moved = self.follow_table(new_table);
+            let (closed, due, moves, wants_refresh) = hub.edit(|state| {
                 if moved {
-                    ledger.touch_all();
+                    state.touch_all();
                 }
-                let due = self.reconcile(ledger);
-                (ledger.is_closed(), due, take(&mut ledger.moves), take(&mut ledger.doubts_view))
+                let due = self.reconcile(state);
+                (state.is_closed(), due, take(&mut state.moves), take(&mut state.wants_refresh))
             });
             if closed {
                 return;
             }
             for (slot, to) in moves {
-                fleet.reassign(slot, &fleet.config().map_address(to));
+                registry.reassign(slot, &registry.config().map_address(to));
             }
-            if doubts_view {
-                fleet.request_refresh();
+            if wants_refresh {
+                registry.request_refresh();
             }
 
             let timer = async { tokio::time::sleep_until(due?.into()).map(Some).await };
-            new_view = tokio::select! {
+            new_table = tokio::select! {
                 biased;
                 () = &mut published => true,
                 () = poll_fn(|cx| self.poll_answers(cx)) => false,
-                () = hub.stirred.notified() => false,
+                () = hub.needs_reconcile.notified() => false,
                 Some(()) = timer => false,
             };
-            if new_view {
-                published.set(fleet.published());
+            if new_table {
+                published.set(registry.published());
             }
         }
     }
 
     /// Brings the placement up to date, and says whether it changed.
-    fn follow_view(&mut self, new_view: bool) -> bool {
+    fn follow_table(&mut self, new_table: bool) -> bool {
         let home_is_down = self.sockets.values().any(|socket| {
-            !socket.site.sharded
-                && self.placement.home() == Some(&socket.site.address)
-                && socket.condition == Condition::Down
+            !socket.key.sharded
+                && self.placement.home() == Some(&socket.key.address)
+                && socket.condition == SocketState::Down
                 && socket.since.elapsed() >= DOWN
         });
-        if !new_view && !home_is_down {
+        if !new_table && !home_is_down {
             return false;
         }
-        let next = self.placement.next(&self.fleet.view(), home_is_down);
+        let next = self.placement.next(&self.registry.table(), home_is_down);
         std::mem::replace(&mut self.placement, next) != self.placement
     }
 
     /// Sends what can be sent, and says when to come back if nothing else happens.
-    fn reconcile(&mut self, ledger: &mut Ledger) -> Option<Instant> {
-        let (fleet, now) = (&self.fleet, Instant::now());
-        let mut due = Vec::from_iter(ledger.plan(&self.placement, now));
-        due.extend(ledger.audit(fleet.config().timeout, now));
-        for (id, site) in ledger.lines() {
+    fn reconcile(&mut self, state: &mut PubSubState) -> Option<Instant> {
+        let (registry, now) = (&self.registry, Instant::now());
+        let mut due = Vec::from_iter(state.plan(&self.placement, now));
+        due.extend(state.audit(registry.config().timeout, now));
+        for (id, key) in state.conns() {
             let socket = self.sockets.entry(id).or_insert_with(|| {
-                let link = Arc::new(Link::new(self.hub.clone(), fleet, id, site.sharded));
-                let connection =
-                    Connection::new(fleet.origin(), &site.address, Kind::Subscriber, link);
-                let (identity, condition) = (Identity::NOBODY, Condition::Usable);
+                let link =
+                    Arc::new(SocketListener::new(self.hub.clone(), registry, id, key.sharded));
+                let connection = Connection::new(
+                    registry.connector(),
+                    &key.address,
+                    ConnectionKind::Subscriber,
+                    link,
+                );
+                let (identity, condition) = (Identity::NOBODY, SocketState::Usable);
                 let setting = SettingCheck::Idle;
-                Socket { site, identity, batch: None, connection, condition, since: now, setting }
+                Socket { key, identity, batch: None, connection, condition, since: now, setting }
             });
-            if !ledger.is_unused(id) {
-                due.extend(socket.tend(fleet, ledger, id, now).then(|| now + RETRY));
+            if !state.is_unused(id) {
+                due.extend(socket.tend(registry, state, id, now).then(|| now + RETRY));
                 if socket.connection.is_open() {
-                    due.extend(socket.setting.tend(fleet, ledger, id, &socket.site.address, now));
+                    due.extend(socket.setting.tend(registry, state, id, &socket.key.address, now));
                 } else {
                     socket.setting = SettingCheck::Idle;
                 }
-            } else if socket.has_been(Condition::Unused, now) < UNUSED
+            } else if socket.has_been(SocketState::Unused, now) < UNUSED
                 && socket.connection.is_open()
             {
                 due.push(socket.since + UNUSED);
             } else {
-                ledger.hang_up(id);
+                state.remove_conn(id);
                 self.sockets.remove(&id);
             }
         }
-        if now >= self.rescan_at && self.sockets.values().any(|it| it.condition == Condition::Down)
+        if now >= self.refresh_at
+            && self.sockets.values().any(|it| it.condition == SocketState::Down)
         {
-            (ledger.doubts_view, self.rescan_at) = (true, now + RESCAN);
+            (state.wants_refresh, self.refresh_at) = (true, now + REFRESH_EVERY);
         }
         // Gaps wait for the other confirmations in flight, but not for long.
-        if ledger.audience.owes_gaps() {
+        if state.subscribers.owes_gaps() {
             let until = *self.gaps_due.get_or_insert(now + GATHER);
             if now < until && self.sockets.values().any(|socket| socket.batch.is_some()) {
                 due.push(until);
             } else {
-                ledger.audience.pay_gaps();
+                state.subscribers.pay_gaps();
                 self.gaps_due = None;
             }
         }
@@ -192,7 +198,7 @@ impl Owner {
             }
             if let Some(Poll::Ready(answer)) = socket.batch.as_mut().map(|it| Pin::new(it).poll(cx))
             {
-                if let Some(Break::Expired) = answer.broke {
+                if let Some(BatchError::Expired) = answer.error {
                     socket.connection.sever();
                 }
                 socket.batch = None;
@@ -204,41 +210,48 @@ impl Owner {
 }
 
 /// Streams end with the task, also when the runtime drops it.
-impl Drop for Owner {
+impl Drop for Reconciler {
     fn drop(&mut self) {
-        self.hub.edit(Ledger::close);
+        self.hub.edit(PubSubState::close);
     }
 }
 
 impl Socket {
     /// Notes the condition, and says for how long it has held.
-    fn has_been(&mut self, condition: Condition, now: Instant) -> Duration {
+    fn has_been(&mut self, condition: SocketState, now: Instant) -> Duration {
         if self.condition != condition {
             (self.condition, self.since) = (condition, now);
         }
         now - self.since
     }
 
-    /// Sends the line's commands if it can. Says whether it should be tried again shortly.
-    fn tend(&mut self, fleet: &Fleet, ledger: &mut Ledger, id: LineId, now: Instant) -> bool {
-        self.identity = fleet.view().identity_at(&self.site.address).unwrap_or(self.identity);
+    /// Sends the connection's commands if it can. Says whether it should be tried again shortly.
+    fn tend(
+        &mut self,
+        registry: &NodeRegistry,
+        state: &mut PubSubState,
+        id: ConnId,
+        now: Instant,
+    ) -> bool {
+        self.identity = registry.table().identity_at(&self.key.address).unwrap_or(self.identity);
         match self.connection.admits(self.identity) {
-            Ok(()) | Err(Refused::Full) => _ = self.has_been(Condition::Usable, now),
+            Ok(()) | Err(SubmitError::Full) => _ = self.has_been(SocketState::Usable, now),
             Err(refused) => {
                 // A slow first dial is no fault: leaving would only start another.
-                let dialling = matches!(refused, Refused::Dialling);
-                self.has_been(if dialling { Condition::Usable } else { Condition::Down }, now);
-                if let Refused::Down(cause) = refused {
+                let dialling = matches!(refused, SubmitError::Dialling);
+                self.has_been(if dialling { SocketState::Usable } else { SocketState::Down }, now);
+                if let SubmitError::Down(cause) = refused {
                     let hopeless = matches!(cause.kind(), ErrorKind::Auth | ErrorKind::Config);
-                    ledger.unreachable(id, cause, hopeless || fleet.config().fail_fast);
+                    state.unreachable(id, cause, hopeless || registry.config().fail_fast);
                 }
                 return true;
             }
         }
-        if self.batch.is_none() && ledger.has_commands(id) {
-            let terms = Terms { alone: true, ..Terms::internal(now + ANSWER, self.identity) };
-            self.batch = ledger.ask(id, |commands| {
-                let sent = self.connection.submit(terms, None, |batch| {
+        if self.batch.is_none() && state.has_commands(id) {
+            let options =
+                SendOptions { alone: true, ..SendOptions::internal(now + ANSWER, self.identity) };
+            self.batch = state.ask(id, |commands| {
+                let sent = self.connection.submit(options, None, |batch| {
                     for (topic, verb) in commands {
                         batch.push(&Args::of([topic.kind.command(*verb).as_bytes(), &topic.name]));
                     }
@@ -246,6 +259,6 @@ impl Socket {
                 sent.ok()
             });
         }
-        self.batch.is_none() && ledger.has_commands(id)
+        self.batch.is_none() && state.has_commands(id)
     }
 }

@@ -8,8 +8,8 @@ use crate::{
 };
 
 struct Pair {
-    gauge: Gauge,
-    roster: Roster,
+    lag_tracker: LagTracker,
+    probes: ProbeHistory,
     start: Instant,
     epoch: u64,
     history: u64,
@@ -22,10 +22,10 @@ fn address(is_replica: bool) -> Address {
 
 impl Pair {
     fn new() -> Self {
-        let gauge = Gauge::new(Duration::from_secs(1), false);
+        let lag_tracker = LagTracker::new(Duration::from_secs(1), false);
         Self {
-            gauge,
-            roster: Roster::default(),
+            lag_tracker,
+            probes: ProbeHistory::default(),
             start: Instant::now(),
             epoch: 0,
             history: 1,
@@ -33,10 +33,10 @@ impl Pair {
         }
     }
 
-    fn answer(&mut self, millis: u64, info: Info, offset: Option<u64>) {
+    fn answer(&mut self, millis: u64, info: ServerInfo, offset: Option<u64>) {
         let (at, history) = (self.start + Duration::from_millis(millis), Id(self.history));
         let address = address(info.is_replica);
-        let info = Info { replid: Some(history), dragonfly: self.dragonfly, ..info };
+        let info = ServerInfo { replid: Some(history), dragonfly: self.dragonfly, ..info };
         let position = offset.map(|offset| Position { history, offsets: [offset][..].into() });
         let report = Report {
             info,
@@ -47,14 +47,17 @@ impl Pair {
             greeted_as_replica: false,
             socket: Id(1),
         };
-        self.roster.record(&address, Ok(report));
+        self.probes.record(&address, Ok(report));
     }
 
     /// The replica's health, its lag in milliseconds and the epoch it holds.
     fn assess(&mut self) -> (Health, Option<u128>, u64) {
-        let plan = Plan::whole(Some(Seat::new(address(false))), vec![Seat::new(address(true))]);
+        let plan = ShardLayout::whole(
+            Some(LayoutMember::new(address(false))),
+            vec![LayoutMember::new(address(true))],
+        );
         let layout = Layout { shards: vec![plan], ..Layout::default() };
-        let found = self.gauge.assess(&layout, &self.roster, self.start);
+        let found = self.lag_tracker.assess(&layout, &self.probes, self.start);
         let replica = &found.topology.shards[0].replicas[0];
         (
             replica.health,
@@ -65,8 +68,12 @@ impl Pair {
 
     fn fence(&mut self, millis: u64, written: u64, applied: u64) -> (Health, Option<u128>, u64) {
         self.epoch += 1;
-        self.answer(millis, Info::default(), Some(written));
-        self.answer(millis, Info { is_replica: true, ..Info::default() }, Some(applied));
+        self.answer(millis, ServerInfo::default(), Some(written));
+        self.answer(
+            millis,
+            ServerInfo { is_replica: true, ..ServerInfo::default() },
+            Some(applied),
+        );
         self.assess()
     }
 }
@@ -101,7 +108,7 @@ fn offsets_of_another_history_prove_nothing() {
     let mut pair = Pair::new();
     pair.fence(0, 100, 100);
     (pair.history, pair.epoch) = (2, 2);
-    pair.answer(10, Info::default(), Some(5));
+    pair.answer(10, ServerInfo::default(), Some(5));
     assert_eq!(pair.assess(), (Health::LinkDown, None, 0));
     assert_eq!(pair.fence(20, 5, 5), (Health::Fit, Some(0), 3));
 }
@@ -125,24 +132,25 @@ fn a_token_maps_to_the_first_epoch_that_covers_it() {
         .for_each(|(offset, at)| _ = pair.fence(at, offset, offset));
     let epoch_of = |history, offset: u64| {
         let positions = vec![Position { history: Id(history), offsets: [offset][..].into() }];
-        pair.gauge.epoch_of(&WriteToken { positions })
+        pair.lag_tracker.epoch_of(&WriteToken { positions })
     };
     assert_eq!(
         [5, 11, 20, 21, 31].map(|at| epoch_of(1, at)),
         [Some(1), Some(2), Some(2), Some(4), None]
     );
     assert_eq!(epoch_of(2, 5), None);
-    assert_eq!(pair.gauge.epoch_of(&WriteToken { positions: Vec::new() }), None);
+    assert_eq!(pair.lag_tracker.epoch_of(&WriteToken { positions: Vec::new() }), None);
 }
 
 #[test]
 fn a_token_of_the_first_release_still_names_its_history_and_offset() {
     let info = b"role:master\r\nmaster_replid:8f4e6c1d0a9b7e5f3c2d1e0f9a8b7c6d5e4f3a2b\r\n";
-    let mut pair = Pair { history: Info::parse(info).unwrap().replid.unwrap().0, ..Pair::new() };
+    let mut pair =
+        Pair { history: ServerInfo::parse(info).unwrap().replid.unwrap().0, ..Pair::new() };
     pair.fence(0, 435, 435);
     pair.fence(1, 436, 436);
     let token: WriteToken = "kw1.263d05f79512053d-1b4".parse().unwrap();
-    assert_eq!(pair.gauge.epoch_of(&token), Some(2));
+    assert_eq!(pair.lag_tracker.epoch_of(&token), Some(2));
     assert_eq!("kw1".parse::<WriteToken>().unwrap().positions, []);
 }
 
@@ -153,8 +161,8 @@ fn only_dragonflys_lag_of_zero_stands_in_for_offsets_and_only_after_a_sync() {
         let mut held = |millis, lag| {
             pair.epoch += 1;
             let replicas = vec![Listed { address: address(true), online: true, lag: Some(lag) }];
-            pair.answer(millis, Info { replicas, ..Info::default() }, None);
-            pair.answer(millis, Info { is_replica: true, ..Info::default() }, None);
+            pair.answer(millis, ServerInfo { replicas, ..ServerInfo::default() }, None);
+            pair.answer(millis, ServerInfo { is_replica: true, ..ServerInfo::default() }, None);
             pair.assess().2
         };
         let expected = if dragonfly { [0, 2, 2, 4] } else { [0; 4] };

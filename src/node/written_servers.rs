@@ -11,9 +11,9 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::task;
 
-use super::{Node, View};
+use super::{Node, RoutingTable};
 use crate::{
-    connection::{Connection, Greeting},
+    connection::{Connection, ServerHello},
     topology::Identity,
 };
 
@@ -21,23 +21,23 @@ use crate::{
 const LONGEST_PREFIX: usize = 128;
 
 #[derive(Default)]
-pub(crate) struct Ledger(Mutex<Book>);
+pub(crate) struct WrittenServers(Mutex<WriteRecord>);
 
 #[derive(Default)]
-struct Book {
+struct WriteRecord {
     written: Vec<(Weak<Node>, Identity)>,
     prefix: Vec<u8>,
-    doubt: Option<Doubt>,
+    doubt: Option<PossibleLoss>,
 }
 
 /// Writes may have been lost. Nothing says whose, so every task that asks is told, once.
 #[derive(Default)]
-struct Doubt {
+struct PossibleLoss {
     first_told: Option<Instant>,
     told: HashMap<(Option<task::Id>, Option<ThreadId>), Instant>,
 }
 
-impl Ledger {
+impl WrittenServers {
     /// Records that a write to `key` was queued on `connection`, which leads to `node`.
     #[inline]
     pub(crate) fn note<'k>(
@@ -69,12 +69,12 @@ impl Ledger {
         self.0.lock().prefix.clone()
     }
 
-    /// Looks for written servers that `view`, or the greeting on `connection`, shows to be gone.
-    pub(crate) fn review(&self, view: &View, connection: Option<&Connection>) {
+    /// Looks for written servers that `table`, or the hello on `connection`, shows to be gone.
+    pub(crate) fn review(&self, table: &RoutingTable, connection: Option<&Connection>) {
         let greeted = connection.map(|connection| (connection.address(), identity_of(connection)));
-        let primaries = || view.shards().iter().map(|shard| shard.primary.as_ref());
+        let primaries = || table.shards().iter().map(|shard| shard.primary.as_ref());
         // A primary that is missing with no successor may yet return as it was.
-        let undecided = view.shards().is_empty() || primaries().any(|primary| primary.is_none());
+        let undecided = table.shards().is_empty() || primaries().any(|primary| primary.is_none());
         let stands = |node: &Arc<Node>, identity: Identity| {
             let mut known = primaries().flatten().filter(|known| Arc::ptr_eq(&known.node, node));
             known.next().map_or(undecided, |known| known.identity.may_be(identity))
@@ -90,7 +90,7 @@ impl Ledger {
             })
         });
         if book.written.len() < before {
-            book.doubt = Some(Doubt::default());
+            book.doubt = Some(PossibleLoss::default());
         }
     }
 
@@ -112,6 +112,6 @@ impl Ledger {
 
 fn identity_of(connection: &Connection) -> Identity {
     // A Dragonfly replica shows another identity once it is promoted.
-    let lasts = |greeting: &Greeting| !(greeting.dragonfly && greeting.is_replica == Some(true));
-    connection.open_greeting().filter(lasts).map_or(Identity::UNKNOWN, |greeting| greeting.identity)
+    let lasts = |hello: &ServerHello| !(hello.dragonfly && hello.is_replica == Some(true));
+    connection.open_hello().filter(lasts).map_or(Identity::UNKNOWN, |hello| hello.identity)
 }

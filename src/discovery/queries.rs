@@ -19,12 +19,12 @@ use crate::Address;
 /// After this process has been paused, timers fire before the replies that came meanwhile are read.
 const LAST_LOOK: Duration = Duration::from_millis(2);
 
-pub(super) struct Calls<T> {
+pub(super) struct Queries<T> {
     tasks: JoinSet<(Address, T)>,
     open: HashSet<Address>,
 }
 
-impl<T: Send + 'static> Calls<T> {
+impl<T: Send + 'static> Queries<T> {
     pub(super) fn new() -> Self {
         Self { tasks: JoinSet::new(), open: HashSet::default() }
     }

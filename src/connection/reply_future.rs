@@ -6,15 +6,15 @@ use std::{
     task::{Context, Poll},
 };
 
-use super::{Answer, Shared};
+use super::{BatchReply, Shared};
 use crate::Address;
 
-pub(crate) struct Ticket {
+pub(crate) struct ReplyFuture {
     connection: Arc<Shared>,
     slot: Option<usize>,
 }
 
-impl Ticket {
+impl ReplyFuture {
     #[inline]
     pub(super) fn new(connection: Arc<Shared>, slot: usize) -> Self {
         Self { connection, slot: Some(slot) }
@@ -25,11 +25,11 @@ impl Ticket {
     }
 }
 
-impl Future for Ticket {
-    type Output = Answer;
+impl Future for ReplyFuture {
+    type Output = BatchReply;
 
     #[inline]
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Answer> {
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<BatchReply> {
         let Some(slot) = self.slot else { return Poll::Pending };
         let Some(answer) = self.connection.queue.lock().claim(slot, cx.waker()) else {
             return Poll::Pending;
@@ -39,7 +39,7 @@ impl Future for Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for ReplyFuture {
     #[inline]
     fn drop(&mut self) {
         if let Some(slot) = self.slot {

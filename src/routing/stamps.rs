@@ -14,7 +14,7 @@ use foldhash::fast::RandomState;
 /// At 100,000 writes a second and a fence every 10 ms, that is 3% of reads.
 const CELLS: usize = 1 << 15;
 
-pub(crate) struct Freshness {
+pub(crate) struct WriteStamps {
     epoch: AtomicU64,
     /// The stamp of the last write that named no keys, and so may have touched any.
     floor: AtomicU64,
@@ -24,7 +24,7 @@ pub(crate) struct Freshness {
     hasher: RandomState,
 }
 
-impl Freshness {
+impl WriteStamps {
     pub(crate) fn new() -> Self {
         Self {
             epoch: AtomicU64::new(1),
@@ -93,14 +93,14 @@ mod tests {
 
     #[test]
     fn a_read_needs_the_epoch_of_its_keys_last_write() {
-        let freshness = Freshness::new();
-        assert_eq!(freshness.needed(key("a")), 0);
-        freshness.stamp(key("a"));
-        let closed = freshness.close_epoch();
-        assert_eq!(freshness.needed(key("a")), closed);
-        assert_eq!(freshness.needed(std::iter::empty()), closed);
-        assert!((0..100).any(|other| freshness.needed(key(&other.to_string())) == 0));
-        freshness.stamp_everything();
-        assert!((0..100).all(|other| freshness.needed(key(&other.to_string())) > closed));
+        let stamps = WriteStamps::new();
+        assert_eq!(stamps.needed(key("a")), 0);
+        stamps.stamp(key("a"));
+        let closed = stamps.close_epoch();
+        assert_eq!(stamps.needed(key("a")), closed);
+        assert_eq!(stamps.needed(std::iter::empty()), closed);
+        assert!((0..100).any(|other| stamps.needed(key(&other.to_string())) == 0));
+        stamps.stamp_everything();
+        assert!((0..100).all(|other| stamps.needed(key(&other.to_string())) > closed));
     }
 }

@@ -1,6 +1,6 @@
 //! A topology joined with live nodes: all that a request needs in order to pick a server.
 //!
-//! A published view never changes, so the commands that a pipeline has on one key go to one server.
+//! A published routing table never changes, so the commands that a pipeline has on one key go to one server.
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -22,33 +22,33 @@ use crate::{
 const NOBODY: u16 = u16::MAX;
 
 #[derive(Clone, Default)]
-pub(crate) struct View {
+pub(crate) struct RoutingTable {
     topology: Arc<Topology>,
-    shards: Vec<LiveShard>,
+    shards: Vec<ShardTargets>,
     /// The index in `shards` of each slot's owner. Empty unless the topology is clustered.
     owners: Box<[u16]>,
 }
 
 #[derive(Clone)]
-pub(crate) struct LiveShard {
-    pub(crate) primary: Option<Server>,
-    /// Those that may be read from, as of the last scan.
-    pub(crate) replicas: Vec<Server>,
+pub(crate) struct ShardTargets {
+    pub(crate) primary: Option<Target>,
+    /// Those that may be read from, as of the last refresh.
+    pub(crate) replicas: Vec<Target>,
 }
 
-/// A node in the role that the last scan found it in.
+/// A node in the role that the last refresh found it in.
 #[derive(Clone)]
-pub(crate) struct Server {
+pub(crate) struct Target {
     pub(crate) node: Arc<Node>,
     pub(crate) identity: Identity,
     pub(crate) rank: u32,
-    /// The view has it as a primary.
+    /// The routing table has it as a primary.
     pub(crate) leads: bool,
     /// False for a replica that only the slot map vouches for.
     probed: bool,
 }
 
-impl Server {
+impl Target {
     /// A node that a redirect or the user named.
     pub(crate) fn named(node: Arc<Node>, identity: Identity) -> Self {
         Self { node, identity, rank: 0, leads: false, probed: false }
@@ -64,7 +64,7 @@ impl Server {
         Candidate {
             usable: (self.probed || !needs_probe)
                 && self.node.is_responsive()
-                && !self.node.benched.load(Relaxed),
+                && !self.node.excluded.load(Relaxed),
             fresh_through: self.node.fresh_through(),
             rank: self.rank,
             load: self.node.load(),
@@ -72,7 +72,7 @@ impl Server {
     }
 }
 
-impl View {
+impl RoutingTable {
     pub(super) fn new(
         topology: Topology,
         config: &Config,
@@ -93,14 +93,14 @@ impl View {
                 .filter(|replica| matches!(replica.health, Health::Fit | Health::Unprobed));
             let nearest =
                 readable.clone().chain(&shard.primary).filter_map(|member| member.latency).min();
-            let mut server = |member: &Member, leads| Server {
+            let mut server = |member: &Member, leads| Target {
                 node: node(&member.address),
                 identity: member.identity,
                 rank: rank(member, config, nearest),
                 leads,
                 probed: member.health == Health::Fit,
             };
-            shards.push(LiveShard {
+            shards.push(ShardTargets {
                 primary: shard.primary.as_ref().map(|member| server(member, true)),
                 replicas: readable.map(|member| server(member, false)).collect(),
             });
@@ -117,17 +117,17 @@ impl View {
         !self.owners.is_empty()
     }
 
-    pub(crate) fn shards(&self) -> &[LiveShard] {
+    pub(crate) fn shards(&self) -> &[ShardTargets] {
         &self.shards
     }
 
     /// The shard that serves `slot`. Outside a cluster one shard serves them all.
     #[inline]
-    pub(crate) fn shard(&self, slot: u16) -> Option<&LiveShard> {
+    pub(crate) fn shard(&self, slot: u16) -> Option<&ShardTargets> {
         self.shards.get(self.owners.get(usize::from(slot)).map_or(0, |&owner| owner.into()))
     }
 
-    pub(crate) fn primary(&self, slot: u16) -> Option<&Server> {
+    pub(crate) fn primary(&self, slot: u16) -> Option<&Target> {
         self.shard(slot)?.primary.as_ref()
     }
 
@@ -139,7 +139,7 @@ impl View {
         // After a failover, a redirect may have given a replica a shard of its own before the map
         // caught up. It holds the same keys as the shard that it came from, and must not count twice.
         let known = self.topology.shards.len();
-        let is_replica = |server: &Server| {
+        let is_replica = |server: &Target| {
             let mut replicas = self.topology.shards.iter().flat_map(|shard| &shard.replicas);
             replicas.any(|replica| replica.address == *server.node.address())
         };
@@ -159,13 +159,13 @@ impl View {
         self.topology.identity_at(address).or(in_cluster)
     }
 
-    pub(crate) fn servers(&self) -> impl Iterator<Item = &Server> {
+    pub(crate) fn servers(&self) -> impl Iterator<Item = &Target> {
         self.shards.iter().flat_map(|shard| shard.primary.iter().chain(&shard.replicas))
     }
 
     /// Gives `slot` to `node`, which gets a shard of its own if it is no shard's primary.
     pub(super) fn reassign(&mut self, slot: u16, node: &Arc<Node>) {
-        let leads = |shard: &LiveShard| {
+        let leads = |shard: &ShardTargets| {
             shard.primary.as_ref().is_some_and(|primary| Arc::ptr_eq(&primary.node, node))
         };
         let index = self.shards.iter().position(leads).unwrap_or(self.shards.len());
@@ -174,8 +174,8 @@ impl View {
         *owner = index as u16;
         if index == self.shards.len() {
             let primary =
-                Some(Server { leads: true, ..Server::named(node.clone(), self.topology.identity) });
-            self.shards.push(LiveShard { primary, replicas: Vec::new() });
+                Some(Target { leads: true, ..Target::named(node.clone(), self.topology.identity) });
+            self.shards.push(ShardTargets { primary, replicas: Vec::new() });
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
-use super::{Id, Info, Position};
+use super::{Id, Position, ServerInfo};
 use crate::{Address, Error, ErrorKind, Result};
 
 const CONTAINER_PIDS: u64 = 300;
@@ -14,7 +14,7 @@ const CONTAINER_PIDS: u64 = 300;
 /// The answer to one probe.
 #[derive(Clone, Debug)]
 pub(crate) struct Report {
-    pub(crate) info: Info,
+    pub(crate) info: ServerInfo,
     pub(crate) position: Option<Position>,
     /// An epoch that was closed before the probe was sent.
     pub(crate) epoch: u64,
@@ -39,7 +39,7 @@ pub(crate) enum Presence {
 
 /// A process that answered.
 #[derive(Clone, Debug)]
-pub(crate) struct Sighting {
+pub(crate) struct LastReport {
     pub(crate) report: Report,
     pub(crate) run: Id,
     pub(crate) latency: Duration,
@@ -49,7 +49,7 @@ pub(crate) struct Sighting {
 
 #[derive(Default)]
 struct Record {
-    last: Option<Sighting>,
+    last: Option<LastReport>,
     failure: Option<Error>,
     /// When the probe that is under way starts to count as silence.
     due: Option<Instant>,
@@ -65,11 +65,11 @@ pub(crate) enum News {
 }
 
 #[derive(Default)]
-pub(crate) struct Roster {
+pub(crate) struct ProbeHistory {
     records: HashMap<Address, Record>,
 }
 
-impl Roster {
+impl ProbeHistory {
     /// Notes that a probe is under way, whose answer is `due` by then.
     pub(crate) fn expect(&mut self, address: &Address, due: Instant) {
         self.records.entry(address.clone()).or_default().due = Some(due);
@@ -96,7 +96,7 @@ impl Roster {
         let new_run = || report.info.unique_id().unwrap_or(Id::of((address, report.received)));
         let round_trip = report.received.saturating_duration_since(report.sent);
         let synced_since = steady.and_then(|steady| steady.synced_since).or(Some(report.received));
-        record.last = Some(Sighting {
+        record.last = Some(LastReport {
             run: same.map_or_else(new_run, |same| same.run),
             latency: same.map_or(round_trip, |same| smooth(same.latency, round_trip)),
             synced_since: synced_since.filter(|_| report.info.is_synced()),
@@ -106,12 +106,12 @@ impl Roster {
     }
 
     /// The last process that answered, however long ago.
-    pub(crate) fn last(&self, address: &Address) -> Option<&Sighting> {
+    pub(crate) fn last(&self, address: &Address) -> Option<&LastReport> {
         self.records.get(address)?.last.as_ref()
     }
 
     /// The process that answers now.
-    pub(crate) fn current(&self, address: &Address, now: Instant) -> Option<&Sighting> {
+    pub(crate) fn current(&self, address: &Address, now: Instant) -> Option<&LastReport> {
         self.last(address).filter(|_| self.presence(address, now) == Some(Presence::Answering))
     }
 
@@ -144,7 +144,7 @@ impl Roster {
     }
 }
 
-fn standing(info: &Info) -> impl PartialEq {
+fn standing(info: &ServerInfo) -> impl PartialEq {
     (info.is_replica, info.link, info.replid, &info.upstream, info.attached)
 }
 
@@ -184,17 +184,17 @@ fn is_same_process(before: &Report, after: &Report) -> bool {
 mod tests {
     use super::*;
 
-    /// What the roster makes of a Dragonfly replica that claims to be a primary `after` seconds on.
+    /// What the probe history makes of a Dragonfly replica that claims to be a primary `after` seconds on.
     fn promotion(was_up: u64, after: u64, is_up: u64, greeted_as_replica: bool) -> News {
         let (address, start) = (Address::tcp("df.test", 1), Instant::now());
         let report = |is_replica, uptime, at| Report {
-            info: Info {
+            info: ServerInfo {
                 is_replica,
                 dragonfly: true,
                 process: Some(1),
                 uptime: Some(uptime),
                 replid: Some(Id::of(is_replica)),
-                ..Info::default()
+                ..ServerInfo::default()
             },
             position: None,
             epoch: 0,
@@ -203,9 +203,9 @@ mod tests {
             greeted_as_replica,
             socket: Id(1),
         };
-        let mut roster = Roster::default();
-        roster.record(&address, Ok(report(true, was_up, start)));
-        roster.record(&address, Ok(report(false, is_up, start + Duration::from_secs(after))))
+        let mut probes = ProbeHistory::default();
+        probes.record(&address, Ok(report(true, was_up, start)));
+        probes.record(&address, Ok(report(false, is_up, start + Duration::from_secs(after))))
     }
 
     #[test]

@@ -1,14 +1,14 @@
-//! When the next scan and the next fence may run.
+//! When the next refresh and the next fence may run.
 //!
-//! The rate of scans depends on time alone, however many callers ask for one. Fences are paid for
+//! The rate of refreshes depends on time alone, however many callers ask for one. Fences are paid for
 //! by the commands that users send.
 
 use std::time::{Duration, Instant};
 
-/// The least time between scans, before jitter.
+/// The least time between refreshes, before jitter.
 const FAST: Duration = Duration::from_millis(25);
 
-/// While a group is unsettled and no caller waits, scans are this part of its duration apart.
+/// While a group is unsettled and no caller waits, refreshes are this part of its duration apart.
 const UNSETTLED_SHARE: u32 = 40;
 
 /// Each further this many nodes add one interval, since the map and its cost grow with them.
@@ -23,9 +23,9 @@ const COMMANDS_PER_PROBE: i64 = 64;
 /// How many fences may be saved up, or owed.
 const BURST: i64 = 4;
 
-pub(super) struct Pace {
+pub(super) struct Schedule {
     interval: Duration,
-    /// When the next scan is due if somebody asks for it, and if nobody does.
+    /// When the next refresh is due if somebody asks for it, and if nobody does.
     soonest: Instant,
     latest: Instant,
     unsettled: Option<Instant>,
@@ -37,7 +37,7 @@ pub(super) struct Pace {
     counted: (u64, u64),
 }
 
-impl Pace {
+impl Schedule {
     pub(super) fn new(interval: Duration, now: Instant) -> Self {
         Self {
             interval,
@@ -51,7 +51,7 @@ impl Pace {
         }
     }
 
-    pub(super) fn scanned(&mut self, settled: bool, nodes: usize, now: Instant) {
+    pub(super) fn refreshed(&mut self, settled: bool, nodes: usize, now: Instant) {
         self.unsettled = if settled { None } else { self.unsettled.or(Some(now)) };
         let size = 1 + nodes / NODES_PER_INTERVAL;
         let interval = self.interval.saturating_mul(size as u32);
@@ -61,7 +61,7 @@ impl Pace {
         self.latest = self.soonest.max(now + gap.mul_f64(1.0 - fastrand::f64() / 10.0));
     }
 
-    pub(super) fn next_scan(&self, wanted: bool) -> Instant {
+    pub(super) fn next_refresh(&self, wanted: bool) -> Instant {
         if wanted { self.soonest } else { self.latest }
     }
 
@@ -88,34 +88,34 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    /// The scans in the first `seconds`.
-    fn scans(seconds: u32, settled: bool, wanted: bool, nodes: usize) -> usize {
+    /// The refreshes in the first `seconds`.
+    fn refreshes(seconds: u32, settled: bool, wanted: bool, nodes: usize) -> usize {
         let start = Instant::now();
-        let mut pace = Pace::new(SECOND, start);
+        let mut schedule = Schedule::new(SECOND, start);
         let times = std::iter::successors(Some(start), |&now| {
-            pace.scanned(settled, nodes, now);
-            Some(pace.next_scan(wanted))
+            schedule.refreshed(settled, nodes, now);
+            Some(schedule.next_refresh(wanted))
         });
         times.take_while(|now| *now - start < SECOND * seconds).count()
     }
 
     #[test]
     fn scans_are_fast_only_while_there_is_a_reason() {
-        assert!((10..=12).contains(&scans(10, true, false, 3)));
-        assert!((26..=40).contains(&scans(1, true, true, 3)));
-        assert!((26..=40).contains(&scans(1, false, false, 3)));
-        assert!(scans(600, false, false, 3) < 900);
-        assert!(scans(60, true, false, 500) <= 7);
+        assert!((10..=12).contains(&refreshes(10, true, false, 3)));
+        assert!((26..=40).contains(&refreshes(1, true, true, 3)));
+        assert!((26..=40).contains(&refreshes(1, false, false, 3)));
+        assert!(refreshes(600, false, false, 3) < 900);
+        assert!(refreshes(60, true, false, 500) <= 7);
     }
 
     #[test]
     fn fences_stay_under_two_percent_of_commands_at_any_rate() {
         for commands_between in [1, 50, 400, 100_000] {
             let now = Instant::now();
-            let (mut pace, mut sent, mut probed) = (Pace::new(SECOND, now), 0, 0);
+            let (mut schedule, mut sent, mut probed) = (Schedule::new(SECOND, now), 0, 0);
             for _ in 0..10_000 {
                 sent += commands_between;
-                if pace.may_fence(6, sent + probed, probed, now) {
+                if schedule.may_fence(6, sent + probed, probed, now) {
                     probed += 6;
                 }
             }

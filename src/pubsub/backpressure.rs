@@ -25,14 +25,14 @@ const NANOS_PER_BYTE: u64 = 5;
 /// One part in this many of the time between waits is earned too.
 const SHARE: u32 = 20;
 
-pub(super) struct Pace {
+pub(super) struct Backpressure {
     crowded: Vec<Arc<Mailbox>>,
     allowance: Duration,
     resumed: Instant,
     wait: Option<Pin<Box<Sleep>>>,
 }
 
-impl Pace {
+impl Backpressure {
     pub(super) fn new() -> Self {
         Self { crowded: Vec::new(), allowance: ALLOWANCE, resumed: Instant::now(), wait: None }
     }

@@ -1,4 +1,4 @@
-//! Where discovery and the request path meet: one publishes views, the other reads them and says
+//! Where discovery and the request path meet: one publishes routing tables, the other reads them and says
 //! when they look wrong. Neither waits for the other while holding anything.
 
 use std::{
@@ -20,11 +20,11 @@ use tokio::{
     sync::{Notify, futures::Notified},
 };
 
-use super::{Node, View, ledger::Ledger};
+use super::{Node, RoutingTable, written_servers::WrittenServers};
 use crate::{
     Address, Config, Consistency, Error, ErrorKind, Result, Shard, Topology,
-    connection::{Abandoned, Dialer, Listener, Origin},
-    routing::Freshness,
+    connection::{Abandoned, Connector, Dialer, Listener},
+    routing::WriteStamps,
     telemetry::{NodeStats, Stats, Telemetry},
 };
 
@@ -36,33 +36,33 @@ const MOVE_TRUSTED: Duration = Duration::from_secs(2);
 const MOVE_AWAITED: Duration = Duration::from_secs(60);
 
 /// How long a node outside the topology keeps its connections after it was last named.
-const GUEST_KEPT: Duration = Duration::from_secs(30);
+const NAMED_NODE_KEPT: Duration = Duration::from_secs(30);
 
-pub(crate) struct Fleet {
+pub(crate) struct NodeRegistry {
     rejection: Mutex<Option<Error>>,
-    origin: Origin,
-    view: ArcSwap<View>,
+    connector: Connector,
+    table: ArcSwap<RoutingTable>,
     published: Notify,
     signals: Arc<Signals>,
-    freshness: Option<Freshness>,
-    ledger: Ledger,
+    stamps: Option<WriteStamps>,
+    written_servers: WrittenServers,
     closed: AtomicBool,
     nodes: Mutex<HashMap<Address, Weak<Node>>>,
-    /// Held while the view is changed.
-    edits: Mutex<Edits>,
+    /// Held while the routing table is changed.
+    edits: Mutex<TableEdits>,
 }
 
 #[derive(Default)]
-struct Edits {
-    moves: HashMap<u16, Move>,
+struct TableEdits {
+    moves: HashMap<u16, PendingMove>,
     /// Every member of the topology, so that an unfit replica keeps its connections.
     members: Vec<Arc<Node>>,
     /// Nodes that were named, and when. A node that imports its first slot is in no map.
-    guests: HashMap<Address, (Arc<Node>, Instant)>,
+    named_nodes: HashMap<Address, (Arc<Node>, Instant)>,
 }
 
 /// A MOVED that the slot map has yet to confirm.
-struct Move {
+struct PendingMove {
     from: Option<Address>,
     to: Arc<Node>,
     at: Instant,
@@ -71,19 +71,19 @@ struct Move {
 /// What connections and requests tell discovery.
 #[derive(Default)]
 pub(super) struct Signals {
-    refresh: Wish,
-    fence: Wish,
+    refresh: Trigger,
+    fence: Trigger,
     telemetry: Telemetry,
 }
 
 /// A request that any number of callers make and one task serves.
 #[derive(Default)]
-struct Wish {
+struct Trigger {
     made: AtomicBool,
     notify: Notify,
 }
 
-impl Wish {
+impl Trigger {
     #[inline]
     fn make(&self) {
         if !self.made.load(Relaxed) && !self.made.swap(true, SeqCst) {
@@ -121,23 +121,23 @@ impl Listener for Signals {
     }
 }
 
-impl Fleet {
+impl NodeRegistry {
     pub(crate) fn new(config: Config) -> Result<Arc<Self>> {
         let runtime = Handle::try_current()
             .map_err(|_| Error::new(ErrorKind::Usage, "keyway needs a tokio runtime"))?;
         let tracks_writes = config.reads_replicas() && config.consistency == Consistency::OwnWrites;
         Ok(Arc::new(Self {
             rejection: Mutex::default(),
-            origin: Origin {
+            connector: Connector {
                 dialer: Arc::new(Dialer::new(Arc::new(config))?),
                 abandoned: Arc::new(Abandoned::new()),
                 runtime,
             },
-            view: ArcSwap::default(),
+            table: ArcSwap::default(),
             published: Notify::new(),
             signals: Arc::default(),
-            freshness: tracks_writes.then(Freshness::new),
-            ledger: Ledger::default(),
+            stamps: tracks_writes.then(WriteStamps::new),
+            written_servers: WrittenServers::default(),
             closed: AtomicBool::new(false),
             nodes: Mutex::default(),
             edits: Mutex::default(),
@@ -146,10 +146,10 @@ impl Fleet {
 
     #[inline]
     pub(crate) fn config(&self) -> &Arc<Config> {
-        self.origin.dialer.config()
+        self.connector.dialer.config()
     }
 
-    /// Why the last scan failed, if only other settings or credentials could help.
+    /// Why the last refresh failed, if only other settings or credentials could help.
     pub(crate) fn rejection(&self) -> Option<Error> {
         self.rejection.lock().clone()
     }
@@ -159,8 +159,8 @@ impl Fleet {
     }
 
     /// What a connection of one's own is made from.
-    pub(crate) fn origin(&self) -> &Origin {
-        &self.origin
+    pub(crate) fn connector(&self) -> &Connector {
+        &self.connector
     }
 
     /// The listener that counts a connection's traffic and passes its troubles on to discovery.
@@ -172,69 +172,70 @@ impl Fleet {
     pub(crate) fn node(&self, address: &Address) -> Arc<Node> {
         let mut nodes = self.nodes.lock();
         nodes.get(address).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let node = Arc::new(Node::new(address, &self.origin, &self.signals));
+            let node = Arc::new(Node::new(address, &self.connector, &self.signals));
             nodes.insert(address.clone(), Arc::downgrade(&node));
             node
         })
     }
 
     /// The node that an ASK or a caller names. It is kept for the calls that follow.
-    pub(crate) fn guest(&self, address: &Address) -> Arc<Node> {
+    pub(crate) fn named_node(&self, address: &Address) -> Arc<Node> {
         let node = self.node(address);
         let mut edits = self.edits.lock();
         if !self.is_closed() {
-            edits.guests.insert(address.clone(), (node.clone(), Instant::now()));
+            edits.named_nodes.insert(address.clone(), (node.clone(), Instant::now()));
         }
         node
     }
 
-    /// The current view. Use [`Guard::into_inner`] to keep it across an `await`.
+    /// The current routing table. Use [`Guard::into_inner`] to keep it across an `await`.
     #[inline]
-    pub(crate) fn view(&self) -> Guard<Arc<View>> {
-        self.view.load()
+    pub(crate) fn table(&self) -> Guard<Arc<RoutingTable>> {
+        self.table.load()
     }
 
-    /// Completes at the next change of view. Take it before reading the view.
+    /// Completes when the routing table next changes. Take it before reading the table.
     pub(crate) fn published(&self) -> Notified<'_> {
         self.published.notified()
     }
 
-    /// Replaces the view. Nodes that stay keep their connections, and the others drain.
+    /// Replaces the routing table. Nodes that stay keep their connections, and the others drain.
     pub(crate) fn publish(&self, topology: Topology) {
         let mut edits = self.edits.lock();
         if self.is_closed() {
             return;
         }
         edits.members = topology.members().map(|member| self.node(&member.address)).collect();
-        let Edits { members, guests, .. } = &mut *edits;
-        members.iter().for_each(|member| drop(guests.remove(member.address())));
-        guests.retain(|_, (node, at)| at.elapsed() < GUEST_KEPT && node.is_responsive());
-        let owners_changed = !owners(&topology).eq(owners(self.view().topology()));
+        let TableEdits { members, named_nodes, .. } = &mut *edits;
+        members.iter().for_each(|member| drop(named_nodes.remove(member.address())));
+        named_nodes.retain(|_, (node, at)| at.elapsed() < NAMED_NODE_KEPT && node.is_responsive());
+        let owners_changed = !owners(&topology).eq(owners(self.table().topology()));
 
-        if topology.identity != self.view().topology().identity {
+        if topology.identity != self.table().topology().identity {
             edits.moves.clear();
         }
-        let mut view = View::new(topology, self.config(), |address| self.node(address));
-        edits.moves.retain(|slot, Move { from, to, at }| {
+        let mut table = RoutingTable::new(topology, self.config(), |address| self.node(address));
+        edits.moves.retain(|slot, PendingMove { from, to, at }| {
             // A node that drops out of the map has failed, whether or not a call has noticed.
-            let lists =
-                |view: &View| view.topology().members().any(|it| it.address == *to.address());
-            let owner = view.primary(*slot).map(|primary| primary.node.address());
+            let lists = |table: &RoutingTable| {
+                table.topology().members().any(|it| it.address == *to.address())
+            };
+            let owner = table.primary(*slot).map(|primary| primary.node.address());
             let trusted = if owner == from.as_ref() { MOVE_AWAITED } else { MOVE_TRUSTED };
             owner != Some(to.address())
                 && at.elapsed() < trusted
                 && to.is_responsive()
-                && (lists(&view) || !lists(&self.view()))
+                && (lists(&table) || !lists(&self.table()))
         });
-        for (slot, Move { to, .. }) in &edits.moves {
-            view.reassign(*slot, to);
+        for (slot, PendingMove { to, .. }) in &edits.moves {
+            table.reassign(*slot, to);
         }
-        if owners_changed && view.is_clustered() && !self.view().shards().is_empty() {
+        if owners_changed && table.is_clustered() && !self.table().shards().is_empty() {
             self.doubt_replicas();
         }
-        self.ledger.review(&view, None);
-        self.view.store(Arc::new(view));
-        edits.members.iter().for_each(|node| node.benched.store(false, Relaxed));
+        self.written_servers.review(&table, None);
+        self.table.store(Arc::new(table));
+        edits.members.iter().for_each(|node| node.excluded.store(false, Relaxed));
         self.nodes.lock().retain(|_, node| node.strong_count() > 0);
         self.published.notify_waiters();
     }
@@ -243,16 +244,16 @@ impl Fleet {
     pub(crate) fn reassign(&self, slot: u16, address: &Address) {
         let node = self.node(address);
         let mut edits = self.edits.lock();
-        let view = self.view();
-        if view.is_clustered()
-            && !view.primary(slot).is_some_and(|primary| Arc::ptr_eq(&primary.node, &node))
+        let table = self.table();
+        if table.is_clustered()
+            && !table.primary(slot).is_some_and(|primary| Arc::ptr_eq(&primary.node, &node))
         {
-            let from = view.primary(slot).map(|primary| primary.node.address().clone());
+            let from = table.primary(slot).map(|primary| primary.node.address().clone());
             self.doubt_replicas();
-            let mut next = View::clone(&view);
+            let mut next = RoutingTable::clone(&table);
             next.reassign(slot, &node);
-            self.view.store(Arc::new(next));
-            edits.moves.insert(slot, Move { from, to: node, at: Instant::now() });
+            self.table.store(Arc::new(next));
+            edits.moves.insert(slot, PendingMove { from, to: node, at: Instant::now() });
             self.published.notify_waiters();
         }
         self.request_refresh();
@@ -260,7 +261,7 @@ impl Fleet {
 
     /// Keys that changed shard were written where the new shard's fences did not look.
     fn doubt_replicas(&self) {
-        self.freshness.iter().for_each(Freshness::stamp_everything);
+        self.stamps.iter().for_each(WriteStamps::stamp_everything);
     }
 
     pub(crate) fn request_refresh(&self) {
@@ -280,13 +281,13 @@ impl Fleet {
 
     /// `None` when this client has no use for stamps.
     #[inline]
-    pub(crate) fn freshness(&self) -> Option<&Freshness> {
-        self.freshness.as_ref()
+    pub(crate) fn stamps(&self) -> Option<&WriteStamps> {
+        self.stamps.as_ref()
     }
 
     #[inline]
-    pub(crate) fn ledger(&self) -> &Ledger {
-        &self.ledger
+    pub(crate) fn written_servers(&self) -> &WrittenServers {
+        &self.written_servers
     }
 
     #[inline]
@@ -309,8 +310,8 @@ impl Fleet {
     }
 
     pub(crate) fn stats(&self) -> Stats {
-        let view = self.view();
-        let members = view.topology().shards.iter().flat_map(|shard| {
+        let table = self.table();
+        let members = table.topology().shards.iter().flat_map(|shard| {
             let primary = shard.primary.iter().map(|member| (member, false));
             primary.chain(shard.replicas.iter().map(|member| (member, true)))
         });
@@ -344,8 +345,8 @@ impl Fleet {
             let mut edits = self.edits.lock();
             self.closed.store(true, SeqCst);
             let nodes = self.nodes.lock().values().filter_map(Weak::upgrade).collect();
-            self.view.store(Arc::default());
-            *edits = Edits::default();
+            self.table.store(Arc::default());
+            *edits = TableEdits::default();
             nodes
         };
         self.published.notify_waiters();
@@ -374,29 +375,29 @@ mod tests {
         Topology { clustered: true, shards, ..Topology::default() }
     }
 
-    fn owner(view: &View) -> Address {
-        view.primary(5).unwrap().node.address().clone()
+    fn owner(table: &RoutingTable) -> Address {
+        table.primary(5).unwrap().node.address().clone()
     }
 
     #[tokio::test]
     async fn a_redirect_does_not_change_the_view_that_a_pipeline_is_routing_by() {
         let [old, new] = [7000, 7001].map(|port| Address::tcp("127.0.0.1", port));
-        let fleet = Fleet::new(Config::new([old.clone()])).unwrap();
-        fleet.publish(map(&old, &new));
-        let held = fleet.view();
-        fleet.reassign(5, &new);
-        assert_eq!([owner(&held), owner(&fleet.view())], [old, new]);
+        let registry = NodeRegistry::new(Config::new([old.clone()])).unwrap();
+        registry.publish(map(&old, &new));
+        let held = registry.table();
+        registry.reassign(5, &new);
+        assert_eq!([owner(&held), owner(&registry.table())], [old, new]);
     }
 
     #[tokio::test]
     async fn a_redirect_outranks_a_lagging_map_until_its_target_leaves_the_map() {
         let [old, new, heir] = [7000, 7001, 7002].map(|port| Address::tcp("127.0.0.1", port));
-        let fleet = Fleet::new(Config::new([old.clone()])).unwrap();
-        fleet.publish(map(&old, &new));
-        fleet.reassign(5, &new);
-        fleet.publish(map(&old, &new));
-        assert_eq!(owner(&fleet.view()), new);
-        fleet.publish(map(&heir, &old));
-        assert_eq!(owner(&fleet.view()), heir);
+        let registry = NodeRegistry::new(Config::new([old.clone()])).unwrap();
+        registry.publish(map(&old, &new));
+        registry.reassign(5, &new);
+        registry.publish(map(&old, &new));
+        assert_eq!(owner(&registry.table()), new);
+        registry.publish(map(&heir, &old));
+        assert_eq!(owner(&registry.table()), heir);
     }
 }

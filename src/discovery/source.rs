@@ -1,4 +1,4 @@
-//! Works out what kind of deployment the seeds belong to, and scans it in the way that suits.
+//! Works out what kind of deployment the seeds belong to, and refreshes it in the way that suits.
 
 use std::{
     future::pending,
@@ -7,17 +7,17 @@ use std::{
 };
 
 use super::{
-    calls::Calls,
-    cluster::{ClusterFinder, NOT_A_CLUSTER},
-    replication::GroupFinder,
-    survey::Survey,
+    cluster::{ClusterSource, NOT_A_CLUSTER},
+    prober::Prober,
+    queries::Queries,
+    replication::ReplicationSource,
 };
 use crate::{
     Address, Error, ErrorKind, Result,
-    connection::{Greeting, Mode},
-    node::{Fleet, Node},
+    connection::{ServerHello, ServerMode},
+    node::{Node, NodeRegistry},
     resp,
-    topology::{Decision, Layout, Plan, Seat},
+    topology::{Layout, LayoutMember, LayoutUpdate, ShardLayout},
 };
 
 /// How long a silent server keeps the next one from being tried.
@@ -25,122 +25,129 @@ pub(super) const HEDGE: Duration = Duration::from_millis(50);
 
 /// The kind of deployment that the user asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Source {
+pub(crate) enum DeploymentKind {
     Detect,
     /// A lone server or a replication group, with or without Sentinel.
     Replication,
     Cluster,
 }
 
-pub(super) enum Finder {
+pub(super) enum DiscoverySource {
     /// No seed has answered yet.
-    Unknown(Source),
+    Unknown(DeploymentKind),
     Direct(Address),
-    Group(Box<GroupFinder>),
-    Cluster(Box<ClusterFinder>),
+    Group(Box<ReplicationSource>),
+    Cluster(Box<ClusterSource>),
 }
 
-impl Finder {
-    pub(super) fn new(fleet: &Arc<Fleet>, source: Source) -> Result<Self> {
-        match (&fleet.config().sentinel, source) {
-            (Some(_), Source::Cluster) => Err(Error::new(
+impl DiscoverySource {
+    pub(super) fn new(registry: &Arc<NodeRegistry>, kind: DeploymentKind) -> Result<Self> {
+        match (&registry.config().sentinel, kind) {
+            (Some(_), DeploymentKind::Cluster) => Err(Error::new(
                 ErrorKind::Config,
                 "Sentinel watches replication groups, not clusters; use ReplicationClient or Client",
             )),
-            (Some(_), _) => Ok(Self::Group(Box::new(GroupFinder::new(fleet)?))),
-            (None, _) => Ok(Self::Unknown(source)),
+            (Some(_), _) => Ok(Self::Group(Box::new(ReplicationSource::new(registry)?))),
+            (None, _) => Ok(Self::Unknown(kind)),
         }
     }
 
     /// Fails only when there is nothing to publish. `wanted` says that something looked wrong.
-    pub(super) async fn scan(
+    pub(super) async fn refresh(
         &mut self,
-        fleet: &Arc<Fleet>,
-        survey: &mut Survey,
+        registry: &Arc<NodeRegistry>,
+        prober: &mut Prober,
         wanted: bool,
-    ) -> Result<Decision> {
+    ) -> Result<LayoutUpdate> {
         loop {
             match self {
-                Self::Unknown(source) => *self = Self::identify(fleet, survey, *source).await?,
+                Self::Unknown(kind) => *self = Self::identify(registry, prober, *kind).await?,
                 Self::Direct(address) => {
-                    let shards = vec![Plan::whole(Some(Seat::new(address.clone())), Vec::new())];
-                    return Ok(Decision {
+                    let shards = vec![ShardLayout::whole(
+                        Some(LayoutMember::new(address.clone())),
+                        Vec::new(),
+                    )];
+                    return Ok(LayoutUpdate {
                         layout: Layout { shards, ..Layout::default() },
                         settled: true,
                     });
                 }
-                Self::Group(finder) => return finder.scan(survey).await,
-                Self::Cluster(finder) => return finder.scan(survey, wanted).await,
+                Self::Group(source) => return source.refresh(prober).await,
+                Self::Cluster(source) => return source.refresh(prober, wanted).await,
             }
         }
     }
 
-    /// Completes when news has come that calls for a scan.
-    pub(super) async fn stirred(&mut self) {
+    /// Completes when news has come that calls for a refresh.
+    pub(super) async fn changed(&mut self) {
         match self {
-            Self::Group(finder) => finder.stirred().await,
+            Self::Group(source) => source.changed().await,
             _ => pending().await,
         }
     }
 
-    async fn identify(fleet: &Arc<Fleet>, survey: &mut Survey, source: Source) -> Result<Self> {
-        let config = fleet.config();
-        let (seed, greeting) = greet_any(&config.seeds, survey).await?;
+    async fn identify(
+        registry: &Arc<NodeRegistry>,
+        prober: &mut Prober,
+        kind: DeploymentKind,
+    ) -> Result<Self> {
+        let config = registry.config();
+        let (seed, hello) = greet_any(&config.seeds, prober).await?;
         let refuse =
             |what: &str| Err(Error::new(ErrorKind::Config, what.to_owned()).with_node(&seed));
         if config.direct {
-            survey.retain(std::iter::empty());
+            prober.retain(std::iter::empty());
             return Ok(Self::Direct(seed));
         }
-        let node = survey.node(&seed);
-        let clustered = match greeting.mode {
-            Mode::Sentinel => {
+        let node = prober.node(&seed);
+        let clustered = match hello.mode {
+            ServerMode::Sentinel => {
                 return refuse(
                     "this is a sentinel; name the service it watches, as in redis+sentinel://host:26379/mymaster",
                 );
             }
-            Mode::Standalone if source == Source::Cluster => {
+            ServerMode::Standalone if kind == DeploymentKind::Cluster => {
                 return refuse(NOT_A_CLUSTER);
             }
-            Mode::Standalone => false,
+            ServerMode::Standalone => false,
             // Dragonfly's emulated cluster is a replication group that also answers CLUSTER.
-            Mode::Cluster if greeting.dragonfly => enforces_slots(node, config.connect_timeout)
+            ServerMode::Cluster if hello.dragonfly => enforces_slots(node, config.connect_timeout)
                 .await
-                .unwrap_or(source != Source::Replication),
-            Mode::Cluster => true,
-            Mode::Unknown if source == Source::Detect && !greeting.fragile => {
+                .unwrap_or(kind != DeploymentKind::Replication),
+            ServerMode::Cluster => true,
+            ServerMode::Unknown if kind == DeploymentKind::Detect && !hello.fragile => {
                 let replies = node.probe(&[&["CLUSTER", "SLOTS"]], config.stall_timeout).await;
                 replies.is_ok_and(|replies| replies.iter().all(|reply| reply.starts_with(b"*")))
             }
-            Mode::Unknown => source == Source::Cluster,
+            ServerMode::Unknown => kind == DeploymentKind::Cluster,
         };
         match clustered {
-            true if source == Source::Replication => {
+            true if kind == DeploymentKind::Replication => {
                 refuse("this server is part of a cluster; use Cluster or Client")
             }
             true => {
-                Ok(Self::Cluster(Box::new(ClusterFinder::new(fleet, seed, greeting.round_trip))))
+                Ok(Self::Cluster(Box::new(ClusterSource::new(registry, seed, hello.round_trip))))
             }
-            false => Ok(Self::Group(Box::new(GroupFinder::new(fleet)?))),
+            false => Ok(Self::Group(Box::new(ReplicationSource::new(registry)?))),
         }
     }
 }
 
 /// The first seed to answer. Each is tried once the one before it has failed or fallen silent.
-async fn greet_any(seeds: &[Address], survey: &mut Survey) -> Result<(Address, Greeting)> {
-    let (mut calls, mut untried, mut failures) = (Calls::new(), seeds.iter(), Vec::new());
+async fn greet_any(seeds: &[Address], prober: &mut Prober) -> Result<(Address, ServerHello)> {
+    let (mut queries, mut untried, mut failures) = (Queries::new(), seeds.iter(), Vec::new());
     loop {
         let answer = match untried.next() {
             Some(seed) => {
-                let node = survey.node(seed).clone();
-                calls.start(seed, async move { node.greeting().await });
-                calls.next_by(Instant::now() + HEDGE).await
+                let node = prober.node(seed).clone();
+                queries.start(seed, async move { node.hello().await });
+                queries.next_by(Instant::now() + HEDGE).await
             }
-            None if calls.is_idle() => return Err(unreachable("seed", failures)),
-            None => Some(calls.next().await),
+            None if queries.is_idle() => return Err(unreachable("seed", failures)),
+            None => Some(queries.next().await),
         };
         match answer {
-            Some((seed, Ok(greeting))) => return Ok((seed, greeting)),
+            Some((seed, Ok(hello))) => return Ok((seed, hello)),
             Some((_, Err(error))) if is_hopeless(&error) => return Err(error),
             Some((_, Err(error))) => failures.push(error),
             None => {}

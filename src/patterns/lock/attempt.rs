@@ -1,4 +1,4 @@
-//! One would-be owner's calls to the lock's script. A bid that may hold the lock when it is
+//! One would-be owner's calls to the lock's script. An attempt that may hold the lock when it is
 //! dropped gives it up in the background.
 
 use std::{
@@ -21,7 +21,7 @@ static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("loc
 /// The longest wait for one answer, so that a long lease still gets many tries.
 const LONGEST_CALL: Duration = Duration::from_secs(2);
 
-/// How long past its lease a dropped bid is still withdrawn. A frozen server runs the request, and
+/// How long past its lease a dropped attempt is still withdrawn. A frozen server runs the request, and
 /// starts the lease, only when it thaws.
 const PERSISTENCE: Duration = Duration::from_secs(60);
 
@@ -40,14 +40,14 @@ pub(super) enum Step {
 }
 
 #[derive(PartialEq)]
-pub(super) enum Verdict {
+pub(super) enum Holder {
     Yours,
-    /// Free, but under another token than the bid had seen.
+    /// Free, but under another token than the attempt had seen.
     Free,
     Other,
 }
 
-pub(super) struct Bid {
+pub(super) struct LockAttempt {
     pub(super) lock: Lock,
     owner: u128,
     /// The token in the last answer.
@@ -56,7 +56,7 @@ pub(super) struct Bid {
     pub(super) exposed: bool,
 }
 
-impl Bid {
+impl LockAttempt {
     pub(super) fn new(lock: &Lock) -> Self {
         // These are keyed from the system's randomness, and a program cannot seed them.
         let random = || u128::from(RandomState::new().hash_one(std::process::id()));
@@ -64,7 +64,7 @@ impl Bid {
         Self { lock: lock.clone(), owner, token: lock.highest.load(Relaxed), exposed: false }
     }
 
-    pub(super) async fn send(&mut self, step: Step) -> Result<Verdict> {
+    pub(super) async fn send(&mut self, step: Step) -> Result<Holder> {
         let Lock { redis, key, lease, highest } = &self.lock;
         let step = match step {
             Step::Acquire => "acquire",
@@ -74,19 +74,19 @@ impl Bid {
         };
         let call = redis.eval(&SCRIPT, [key]).arg(step).arg(format!("{:032x}", self.owner));
         let call = call.arg(lease.as_millis()).arg(self.token).arg(highest.load(Relaxed));
-        let (verdict, token): (Bytes, u64) = call.timeout(LONGEST_CALL.min(*lease / 3)).await?;
+        let (holder, token): (Bytes, u64) = call.timeout(LONGEST_CALL.min(*lease / 3)).await?;
         highest.fetch_max(token, Relaxed);
         self.token = token;
-        match &verdict[..] {
-            b"yours" => Ok(Verdict::Yours),
-            b"free" => Ok(Verdict::Free),
-            b"other" => Ok(Verdict::Other),
+        match &holder[..] {
+            b"yours" => Ok(Holder::Yours),
+            b"free" => Ok(Holder::Free),
+            b"other" => Ok(Holder::Other),
             _ => Err(foreign("a lock")),
         }
     }
 
     /// Repeats `step` through an outage until `deadline`.
-    pub(super) async fn insist(&mut self, step: Step, deadline: Instant) -> Result<Verdict> {
+    pub(super) async fn retry_until(&mut self, step: Step, deadline: Instant) -> Result<Holder> {
         let mut pause = RETRY_PAUSE;
         loop {
             match self.send(step).await {
@@ -100,13 +100,13 @@ impl Bid {
     }
 }
 
-impl Drop for Bid {
+impl Drop for LockAttempt {
     fn drop(&mut self) {
         if self.exposed {
-            let mut bid = Self { lock: self.lock.clone(), exposed: false, ..*self };
+            let mut attempt = Self { lock: self.lock.clone(), exposed: false, ..*self };
             trouble::spawn(&self.lock.redis, async move {
-                let deadline = Instant::now() + bid.lock.lease + PERSISTENCE;
-                if let Err(error) = bid.insist(Step::Withdraw, deadline).await {
+                let deadline = Instant::now() + attempt.lock.lease + PERSISTENCE;
+                if let Err(error) = attempt.retry_until(Step::Withdraw, deadline).await {
                     tracing::warn!(%error, "a lock could not be given up, and is left to expire");
                 }
             });

@@ -1,6 +1,6 @@
 //! The local subscribers, and what is on its way to them.
 //!
-//! Items are staged while the ledger is locked and handed over together, so a whole read costs a
+//! Items are staged while the state is locked and handed over together, so a whole read costs a
 //! subscriber one lock and one wake. A gap that is owed always precedes the next message.
 
 use std::{mem::take, sync::Arc, task::Waker};
@@ -12,19 +12,19 @@ use smallvec::SmallVec;
 use super::{
     Gap, Topic,
     mailbox::{Item, Mailbox},
-    run::Run,
+    run::MessageBatch,
 };
 use crate::{Error, ErrorKind, Result};
 
-/// A subscriber's place in the audience. Places are reused, so the mailbox says whose it is.
+/// A subscriber's index. Indices are reused, so the mailbox says whose it is.
 #[derive(Clone)]
-pub(super) struct Seat {
+pub(super) struct SubscriberId {
     pub(super) number: usize,
     pub(super) mailbox: Arc<Mailbox>,
 }
 
 #[derive(Default)]
-pub(super) struct Audience {
+pub(super) struct Subscribers {
     subscribers: Slab<Subscriber>,
     staged: Vec<usize>,
     owed: Vec<usize>,
@@ -33,7 +33,7 @@ pub(super) struct Audience {
 
 struct Subscriber {
     mailbox: Arc<Mailbox>,
-    claims: HashMap<Topic, Claim>,
+    interests: HashMap<Topic, Interest>,
     staged: SmallVec<[Item; 1]>,
     /// Held back while more confirmations are due, so that one outage is one gap.
     owed: Option<Gap>,
@@ -41,7 +41,7 @@ struct Subscriber {
 
 /// Why a subscriber has a topic. It goes when it is not kept and its last call has left.
 #[derive(Default)]
-pub(super) struct Claim {
+pub(super) struct Interest {
     /// The `subscribe` calls that are waiting for it.
     pub(super) calls: SmallVec<[u64; 1]>,
     /// One of them succeeded.
@@ -49,7 +49,7 @@ pub(super) struct Claim {
     pub(super) answer: Option<Result<()>>,
 }
 
-/// Tasks to wake once the ledger is unlocked.
+/// Tasks to wake once the state is unlocked.
 #[derive(Default)]
 pub(super) struct Wakes {
     tasks: Vec<Waker>,
@@ -63,23 +63,26 @@ impl Wakes {
     }
 }
 
-impl Audience {
-    pub(super) fn admit(&mut self) -> Seat {
+impl Subscribers {
+    pub(super) fn admit(&mut self) -> SubscriberId {
         let mailbox = Arc::new(Mailbox::new());
         let number = self.subscribers.insert(Subscriber {
             mailbox: mailbox.clone(),
-            claims: HashMap::default(),
+            interests: HashMap::default(),
             staged: SmallVec::new(),
             owed: None,
         });
-        Seat { number, mailbox }
+        SubscriberId { number, mailbox }
     }
 
-    pub(super) fn claims(&mut self, seat: &Seat) -> Result<&mut HashMap<Topic, Claim>> {
-        let subscriber = self.subscribers.get_mut(seat.number);
+    pub(super) fn interests(
+        &mut self,
+        subscriber: &SubscriberId,
+    ) -> Result<&mut HashMap<Topic, Interest>> {
+        let subscriber = self.subscribers.get_mut(subscriber.number);
         subscriber
-            .filter(|subscriber| Arc::ptr_eq(&subscriber.mailbox, &seat.mailbox))
-            .map(|subscriber| &mut subscriber.claims)
+            .filter(|subscriber| Arc::ptr_eq(&subscriber.mailbox, &subscriber.mailbox))
+            .map(|subscriber| &mut subscriber.interests)
             .ok_or_else(|| {
                 Error::new(ErrorKind::Closed, "the subscription or its client is closed")
             })
@@ -100,13 +103,13 @@ impl Audience {
 
     /// Tells the calls that wait for `topic` how it went.
     pub(super) fn answer(&mut self, number: usize, topic: &Topic, answer: Result<()>) {
-        if let Some(claim) = self.subscribers[number].claims.get_mut(topic) {
-            claim.answer = Some(answer);
-            self.rouse_calls(number);
+        if let Some(interest) = self.subscribers[number].interests.get_mut(topic) {
+            interest.answer = Some(answer);
+            self.wake_calls(number);
         }
     }
 
-    pub(super) fn rouse_calls(&mut self, number: usize) {
+    pub(super) fn wake_calls(&mut self, number: usize) {
         let mailbox = &self.subscribers[number].mailbox;
         if !self.wakes.callers.last().is_some_and(|last| Arc::ptr_eq(last, mailbox)) {
             self.wakes.callers.push(mailbox.clone());
@@ -114,9 +117,9 @@ impl Audience {
     }
 
     #[inline]
-    pub(super) fn deliver(&mut self, number: usize, run: Run) {
+    pub(super) fn deliver(&mut self, number: usize, run: MessageBatch) {
         self.pay_gap(number);
-        self.stage(number, Item::Run(run));
+        self.stage(number, Item::Messages(run));
     }
 
     pub(super) fn report(&mut self, number: usize, error: Error) {

@@ -19,14 +19,14 @@ const MOST: usize = 128 << 10;
 /// How much of an announced string is reserved on the server's word alone.
 const ON_TRUST: usize = 2 << 20;
 
-pub(super) struct Inbox {
+pub(super) struct ReadBuffer {
     buffer: BytesMut,
     scanner: Scanner,
     /// The size of the next buffer.
     step: usize,
 }
 
-impl Inbox {
+impl ReadBuffer {
     pub(super) fn new(limits: Limits) -> Self {
         Self { buffer: BytesMut::new(), scanner: Scanner::new(limits), step: LEAST }
     }

@@ -23,54 +23,36 @@
 //!
 //! The manual is in the package's `docs` folder.
 
-// Words.
 mod address;
-mod config;
-mod error;
-mod slot;
-mod telemetry;
-
-// Wire.
-mod convert;
-mod resp;
-
-// Commands.
-#[path = "commands/mod.rs"]
+mod backoff;
+mod client;
 pub mod cmd;
 mod command;
-
-// Decisions.
-mod routing;
-mod topology;
-
-// One socket.
+mod config;
 mod connection;
-
-// Live servers.
-mod node;
-
-// One writes the view, the other reads it.
+mod consistency;
+mod convert;
 mod discovery;
-mod dispatch;
-
-// Features.
+mod error;
+mod node;
+pub mod patterns;
 mod pipeline;
 pub mod pubsub;
+mod request;
+mod resp;
 mod scan;
+mod slot;
+mod telemetry;
+mod topology;
 mod tracking;
 mod transaction;
 
-// Front doors.
-mod client;
-
-// On top.
-pub mod patterns;
-
 pub use address::Address;
-pub use client::{Client, Cluster, CommandFuture, ReplicationClient, Transaction};
+pub use client::{Client, Cluster, CommandFuture, ReplicationClient};
 pub use cmd::Script;
 pub use command::{Cmd, Command, ToArgs, cmd};
 pub use config::{Config, Consistency, Credentials, IntoConfig, Limits, Protocol, ReadFrom, Tls};
+pub use consistency::WriteToken;
 pub use convert::{ArgWriter, FieldWriter, FromReply, ToArg, ToFields, ToHash, Value};
 #[cfg(feature = "serde")]
 pub use convert::{Fields, Json};
@@ -80,9 +62,9 @@ pub use resp::{Reader, ReplyKind, Token};
 pub use scan::Scan;
 pub use slot::of as slot_of;
 pub use telemetry::{NodeStats, Stats};
-pub use topology::{Health, Member, Shard, Topology, TopologyEvent, WriteToken};
+pub use topology::{Health, Member, Shard, Topology, TopologyEvent};
 pub use tracking::{CacheOptions, CacheStats};
-pub use transaction::Retries;
+pub use transaction::{Retries, Transaction};
 
 /// What most programs need.
 ///

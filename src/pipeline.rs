@@ -6,7 +6,8 @@ use bytes::Bytes;
 
 use self::sealed::{Decoder, Frames, Requests};
 use crate::{
-    Cmd, Command, Error, ErrorKind, Result, Value, command::Request, resp::Reader, routing,
+    Cmd, Command, Error, ErrorKind, Result, Value, command::Request, request::combined_outcome,
+    resp::Reader,
 };
 
 /// What a pipeline or a transaction takes: a command, or a tuple, array or `Vec` of these, nested
@@ -75,9 +76,9 @@ pub(crate) fn decode_all<C: Commands>(
     frames: Vec<Result<Bytes>>,
 ) -> Result<C::Replies> {
     if let Some(error) = frames.iter().find_map(|frame| frame.as_ref().err()) {
-        return Err(error.clone().with_outcome(routing::combined_outcome(
-            frames.iter().map(|frame| frame.as_ref().err()),
-        )));
+        return Err(error
+            .clone()
+            .with_outcome(combined_outcome(frames.iter().map(|frame| frame.as_ref().err()))));
     }
     C::replies(decoder, &mut Frames(frames.into_iter()))
 }

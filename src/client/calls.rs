@@ -9,12 +9,12 @@ use std::{
 use bytes::Bytes;
 use tokio::task::coop;
 
-use super::Client;
+use super::handle::Client;
 use crate::{
     Cmd, Command, Commands, FromReply, Result,
     command::{Plain, Request},
-    dispatch::Call,
     pipeline,
+    request::Call,
     resp::Reader,
     tracking::{Cache, ReadGuard},
 };

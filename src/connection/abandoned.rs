@@ -14,7 +14,7 @@ use std::{
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::session::{error_in, passes};
+use super::dial::{error_in, passes};
 use crate::{resp::Args, topology::Id};
 
 /// Nothing ever answers for a process that has died, so the oldest entries give way.

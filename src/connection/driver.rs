@@ -14,7 +14,9 @@ use bytes::{Buf, Bytes};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::{
-    ConnectionKind, ServerHello, Shared, read_buffer::ReadBuffer, transport::Transport,
+    dial::{ServerHello, Transport},
+    handle::{ConnectionKind, Shared},
+    read_buffer::ReadBuffer,
     watchdog::Watchdog,
 };
 use crate::{

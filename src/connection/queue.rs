@@ -10,13 +10,13 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 use super::{
-    ServerHello,
     abandoned::{Abandoned, RemoteSocket},
+    dial::ServerHello,
 };
 use crate::{
     Error, ErrorKind,
+    node::OnStall,
     resp::{Args, Output},
-    routing::OnStall,
     topology::Identity,
 };
 

@@ -6,7 +6,7 @@ use std::{
     task::{Context, Poll},
 };
 
-use super::{BatchReply, Shared};
+use super::{BatchReply, handle::Shared};
 use crate::Address;
 
 pub(crate) struct ReplyFuture {

@@ -11,10 +11,12 @@ use std::{
 use tokio::time::Sleep;
 
 use super::{
-    BatchError, ConnectionKind, SendOptions, ServerHello, Shared,
+    BatchError, SendOptions,
+    dial::ServerHello,
+    handle::{ConnectionKind, Shared},
     queue::{CloseRequest, Queue},
 };
-use crate::{Config, Error, ErrorKind, Result, resp::Args, routing::OnStall, topology::Identity};
+use crate::{Config, Error, ErrorKind, Result, node::OnStall, resp::Args, topology::Identity};
 
 /// How long an unused exclusive connection is kept for its next caller.
 const PARKING: Duration = Duration::from_secs(30);

@@ -1,9 +1,11 @@
 //! The one error type. Nothing that it holds or prints is a key, a value or a secret.
 
 mod redact;
+mod refusal;
 
 use std::{borrow::Cow, error::Error as StdError, fmt, sync::Arc};
 
+pub(crate) use self::refusal::Refusal;
 use crate::address::Address;
 
 /// The result of a call to keyway.

@@ -17,7 +17,7 @@ use tokio::{
     time::timeout_at,
 };
 
-use super::{Node, Target};
+use super::{pool::Node, routing_table::Target};
 use crate::{
     Error, ErrorKind, Result,
     connection::{Connection, ConnectionKind},

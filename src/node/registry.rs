@@ -20,11 +20,11 @@ use tokio::{
     sync::{Notify, futures::Notified},
 };
 
-use super::{Node, RoutingTable, written_servers::WrittenServers};
+use super::{pool::Node, routing_table::RoutingTable, written_servers::WrittenServers};
 use crate::{
     Address, Config, Consistency, Error, ErrorKind, Result, Shard, Topology,
     connection::{Abandoned, Connector, Dialer, Listener},
-    routing::WriteStamps,
+    consistency::WriteStamps,
     telemetry::{NodeStats, Stats, Telemetry},
 };
 

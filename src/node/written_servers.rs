@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::task;
 
-use super::{Node, RoutingTable};
+use super::{pool::Node, routing_table::RoutingTable};
 use crate::{
     connection::{Connection, ServerHello},
     topology::Identity,

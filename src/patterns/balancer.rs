@@ -17,7 +17,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::trouble::{is_out_of_memory, is_outage};
+use super::errors::{is_out_of_memory, is_outage};
 use crate::{Client, Command, Commands, Error, ErrorKind, IntoConfig, Outcome, Result};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(200);

@@ -4,8 +4,8 @@
 mod balancer;
 mod cache;
 mod consumer;
+mod errors;
 mod lock;
-mod trouble;
 
 pub use balancer::{Balancer, Site};
 pub use cache::{CacheAside, CacheAsideBuilder, Written};

@@ -12,7 +12,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Gap, run::MessageBatch};
+use super::{Gap, message_batch::MessageBatch};
 use crate::Error;
 
 const MESSAGES: usize = 16_384;

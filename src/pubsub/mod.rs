@@ -20,16 +20,17 @@
 
 // The `state` holds what is wanted and what is confirmed. Subscriptions edit the first, each
 // socket's `link` edits the second, and the `reconciler` task alone sends the difference.
+mod api;
 mod backpressure;
 mod event;
 mod hub;
 mod keyspace;
 mod ledger;
-mod link;
+mod listener;
 mod mailbox;
+mod message_batch;
 mod placement;
 mod reconciler;
-mod run;
 mod setting;
 mod setting_check;
 mod subscribers;

@@ -16,7 +16,7 @@ use futures::FutureExt;
 use super::{
     hub::Hub,
     ledger::{ConnId, PubSubState},
-    link::SocketListener,
+    listener::SocketListener,
     placement::{Placement, SocketKey},
     setting_check::SettingCheck,
 };

@@ -5,11 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::Topic;
-use crate::{
-    Error, ErrorKind, Result,
-    node::Node,
-    resp::{self, Reader},
-};
+use crate::{Error, ErrorKind, Result, node::Node, resp, resp::Reader};
 
 const NAME: &str = "notify-keyspace-events";
 

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use super::{
     Gap, Topic,
     mailbox::{Item, Mailbox},
-    run::MessageBatch,
+    message_batch::MessageBatch,
 };
 use crate::{Error, ErrorKind, Result};
 

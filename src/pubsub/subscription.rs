@@ -13,7 +13,8 @@ use futures::Stream;
 use tokio::task::coop;
 
 use super::{
-    Event, Topic, TopicKind, hub::Hub, mailbox::Item, run::MessageBatch, subscribers::SubscriberId,
+    Event, Topic, TopicKind, hub::Hub, mailbox::Item, message_batch::MessageBatch,
+    subscribers::SubscriberId,
 };
 use crate::{Error, ErrorKind, Result, ToArgs};
 

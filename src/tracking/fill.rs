@@ -9,16 +9,17 @@ use bytes::Bytes;
 use futures::future::join_all;
 
 use super::{
-    link::{TRACKING_ON, TrackingConnection, TrackingSession},
+    connection::{TRACKING_ON, TrackingConnection, TrackingSession},
     store::{Fetched, FillPermit, Store},
 };
 use crate::{
     command::{Flags, Request},
     connection::BatchError,
     convert,
-    dispatch::after,
-    resp::{self, Args, Reader},
-    routing::OnStall,
+    node::OnStall,
+    request::after,
+    resp,
+    resp::{Args, Reader},
 };
 
 /// HLEN takes constant time, so the fields of a larger hash are not listed for its sake.

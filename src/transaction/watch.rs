@@ -10,14 +10,15 @@ use std::{
 
 use tokio::time::{sleep_until, timeout_at};
 
+use super::{
+    exclusive::{ExclusiveConnection, WatchState},
+    key_queues::KeyPermit,
+};
 use crate::{
     Address, Error, ErrorKind, Outcome, Result, ToArgs,
+    backoff::backoff,
     command::{Flags, Request, spec},
-    dispatch::{
-        Destination, Dispatcher, ExclusiveConnection, KeyPermit, ReadTarget, Scope, WatchState,
-        after,
-    },
-    routing,
+    request::{Destination, Dispatcher, ReadTarget, Scope, after},
 };
 
 /// The longest pause between attempts. A longer one lets the tasks that keep winning starve the
@@ -146,7 +147,7 @@ impl<'a> WatchLoop<'a> {
             let _ = timeout_at(self.deadline.into(), self.turn.insert(turn).wait()).await;
         } else if cause.is_some() {
             self.failures += 1;
-            let resume = Instant::now() + routing::backoff(self.failures, LONGEST_PAUSE);
+            let resume = Instant::now() + backoff(self.failures, LONGEST_PAUSE);
             sleep_until(resume.min(self.deadline).into()).await;
         }
         cause.filter(|_| Instant::now() >= self.deadline).map_or(Ok(()), Err)

@@ -275,7 +275,7 @@ const UNTYPED: &[(&str, &str)] = &[
 
 #[tokio::test]
 async fn every_command_of_the_server_is_typed_or_excused() {
-    let files = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("src/commands")).unwrap();
+    let files = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("src/cmd")).unwrap();
     let source: String =
         files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect();
     for entry in entries().await {

@@ -12,7 +12,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use crate::{Client, Error, Topology, patterns::trouble::is_outage, slot_of};
+use crate::{Client, Error, Topology, patterns::errors::is_outage, slot_of};
 
 /// The failures, with no good probe between them, that open the breaker.
 const STRIKES: u32 = 3;

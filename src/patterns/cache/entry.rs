@@ -3,7 +3,7 @@
 
 use bytes::Buf;
 
-use crate::{FromReply, Reader, Result, patterns::trouble::foreign};
+use crate::{FromReply, Reader, Result, patterns::errors::foreign};
 
 /// A number as zero-padded digits, which order alike in Rust and in Lua without being parsed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

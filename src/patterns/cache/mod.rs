@@ -20,7 +20,7 @@ use self::{
     options::Settings,
     store::{Claim, Purpose, Store},
 };
-use super::trouble::foreign;
+use super::errors::foreign;
 use crate::{Client, Error, ErrorKind, FromReply, Result, ToArg};
 
 /// Values of type `V` kept in Redis in front of a database, which stays the authority.

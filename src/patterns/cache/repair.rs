@@ -11,7 +11,7 @@ use super::{
     breaker::{PROBE_INTERVAL, slots_with},
     store::{Purpose, Store},
 };
-use crate::{Error, ErrorKind, Result, patterns::trouble, slot_of};
+use crate::{Error, ErrorKind, Result, patterns::errors, slot_of};
 
 const MOST_AT_ONCE: usize = 32;
 
@@ -22,7 +22,7 @@ const SHORTEST_TIMEOUT: Duration = Duration::from_secs(1);
 pub(super) fn start(store: &Arc<Store>) {
     let Ok(permit) = store.repairing.clone().try_acquire_owned() else { return };
     let owned = store.clone();
-    trouble::spawn(&store.redis, async move {
+    errors::spawn(&store.redis, async move {
         let result = run(&owned).await;
         drop(permit);
         match result {

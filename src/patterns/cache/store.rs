@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     Client, Error, ErrorKind, FromReply, Result, Script, ToArg,
-    patterns::trouble::{is_outage, spares_reads},
+    patterns::errors::{is_outage, spares_reads},
 };
 
 static CLAIM: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("claim.lua")));

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use crate::{
     Client, FromReply, Reader, Result, Script,
     cmd::{StreamEntry, StreamId, StreamPosition},
-    patterns::trouble::{is_out_of_memory, spares_reads},
+    patterns::errors::{is_out_of_memory, spares_reads},
 };
 
 static CREATE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("create.lua")));

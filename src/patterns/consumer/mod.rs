@@ -23,10 +23,10 @@ use self::{
     checkpoint::{Checkpoint, Checkpoints},
     group::{Group, Pending, Unread},
 };
-use super::trouble::is_outage;
+use super::errors::is_outage;
 use crate::{
-    Client, Error, ErrorKind, Result,
-    cmd::{self, StreamEntry, StreamId, StreamPosition},
+    Client, Error, ErrorKind, Result, cmd,
+    cmd::{StreamEntry, StreamId, StreamPosition},
 };
 
 /// The longest that one read blocks. A socket that died silently is noticed only after it.

@@ -13,7 +13,10 @@ use tokio::time::{Instant, sleep};
 use super::Lock;
 use crate::{
     Result, Script,
-    patterns::trouble::{self, foreign, is_outage},
+    patterns::{
+        errors,
+        errors::{foreign, is_outage},
+    },
 };
 
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lock.lua")));
@@ -104,7 +107,7 @@ impl Drop for LockAttempt {
     fn drop(&mut self) {
         if self.exposed {
             let mut attempt = Self { lock: self.lock.clone(), exposed: false, ..*self };
-            trouble::spawn(&self.lock.redis, async move {
+            errors::spawn(&self.lock.redis, async move {
                 let deadline = Instant::now() + attempt.lock.lease + PERSISTENCE;
                 if let Err(error) = attempt.retry_until(Step::Withdraw, deadline).await {
                     tracing::warn!(%error, "a lock could not be given up, and is left to expire");

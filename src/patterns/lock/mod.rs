@@ -18,7 +18,7 @@ use self::{
     attempt::{Holder, LockAttempt, RETRY_PAUSE, Step},
     lease::Lease,
 };
-use super::trouble::{is_outage, spares_reads};
+use super::errors::{is_outage, spares_reads};
 use crate::{Client, Error, ErrorKind, Outcome, Result};
 
 const SHORTEST_LEASE: Duration = Duration::from_millis(30);

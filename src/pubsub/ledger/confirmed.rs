@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use super::{ConnId, PubSubState, RegistrationState, Sending};
 use crate::{
     Error, ErrorKind,
-    pubsub::{Gap, Topic, TopicKind, run::MessageBatchBuilder, topic::Verb},
-    routing::Refusal,
+    error::Refusal,
+    pubsub::{Gap, Topic, TopicKind, message_batch::MessageBatchBuilder, topic::Verb},
     slot,
 };
 

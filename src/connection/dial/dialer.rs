@@ -1,0 +1,273 @@
+//! Opens connections that are ready for commands, and remembers what each address is like.
+//!
+//! Some proxies close the connection or fall silent on a command that they do not know. A server
+//! that is restarting or frozen looks the same, so a command is left out only after it alone went
+//! unanswered between two answered probes, and then only for a while.
+
+use std::{
+    collections::HashMap,
+    pin::pin,
+    sync::{Arc, Once},
+    time::Duration,
+};
+
+use arc_swap::ArcSwapOption;
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
+
+use super::{
+    handshake,
+    handshake::{Expected, ServerHello, ServerMode, Steps},
+    stream::{HandshakeError, HandshakeStream},
+    transport::Transport,
+};
+use crate::{
+    Address, Config, Credentials, Error, ErrorKind, Result,
+    config::Login,
+    resp::Args,
+    topology::{ClusterIds, Identity},
+};
+
+/// How long commands stay left out before a dial tries them again.
+const UNSUPPORTED_FOR: Duration = Duration::from_secs(300);
+
+/// How many dials in a row must fail before a server that once answered everything is suspected
+/// of having become a proxy.
+const TRUST: u8 = 3;
+
+/// Addresses come and go; forgetting them all costs a round trip each.
+const REMEMBERED: usize = 4096;
+
+pub(crate) struct Dialer {
+    config: Arc<Config>,
+    #[cfg(feature = "tls")]
+    tls: Option<super::tls::TlsDialer>,
+    peers: Mutex<HashMap<Address, Peer>>,
+    /// The mode of the last server met, which the next is likely to share.
+    mode: Mutex<Option<ServerMode>>,
+    cluster: ArcSwapOption<ClusterIds>,
+    warned: Once,
+}
+
+/// What earlier dials found at an address.
+#[derive(Clone, Default)]
+struct Peer {
+    trust: u8,
+    identity: Identity,
+    unsupported: Option<(Steps, Instant)>,
+    #[cfg(feature = "tls")]
+    tls_name: Option<super::tls::Name>,
+}
+
+impl Dialer {
+    pub(crate) fn new(config: Arc<Config>) -> Result<Self> {
+        config.validate()?;
+        Ok(Self {
+            #[cfg(feature = "tls")]
+            tls: config.tls.as_ref().map(super::tls::TlsDialer::new).transpose()?,
+            config,
+            peers: Mutex::default(),
+            mode: Mutex::default(),
+            cluster: ArcSwapOption::empty(),
+            warned: Once::new(),
+        })
+    }
+
+    pub(crate) fn config(&self) -> &Arc<Config> {
+        &self.config
+    }
+
+    /// Has the handshakes from now on find out whether their server is of this cluster.
+    pub(crate) fn expect_cluster(&self, ids: ClusterIds) {
+        self.cluster.store((ids.identity != Identity::UNKNOWN).then(|| Arc::new(ids)));
+    }
+
+    /// Errors of kind Auth and Config will not pass by themselves; the others are worth retrying.
+    pub(crate) async fn dial(&self, address: &Address) -> Result<(Transport, ServerHello)> {
+        let lacks_login = |error: &Error| error.code() == Some("NOAUTH");
+        let stale_login = |error: &Error| {
+            error.kind() == ErrorKind::Auth
+                && error.command() == Some("AUTH")
+                && matches!(self.config.login, Login::Provider(_))
+        };
+        let mut dialled = self.dial_once(address, !self.config.login_on_demand).await;
+        if self.config.login_on_demand && dialled.as_ref().is_err_and(lacks_login) {
+            dialled = self.dial_once(address, true).await;
+        }
+        if dialled.as_ref().is_err_and(stale_login) {
+            dialled = self.dial_once(address, true).await;
+        }
+        let (transport, hello) = dialled.map_err(|error| error.with_node(address))?;
+        if let Some(losses) = hello.losses(&self.config) {
+            self.warned.call_once(|| {
+                tracing::warn!(node = %address, "the server refuses some commands: {losses}");
+            });
+        }
+        Ok((transport, hello))
+    }
+
+    /// The current credentials, and when a connection that uses them should log in again.
+    pub(crate) async fn credentials(&self) -> Result<(Credentials, Option<Instant>)> {
+        let credentials = match &self.config.login {
+            Login::None => return Ok((Credentials::default(), None)),
+            Login::Fixed(credentials) => return Ok((credentials.clone(), None)),
+            Login::Provider(provider) => timeout(self.config.timeout, provider.fetch()).await,
+        };
+        let late = |_| Error::new(ErrorKind::Connection, "the credentials provider timed out");
+        let credentials = credentials.map_err(late)??;
+        // Two thirds leaves time to try again; the floor keeps a spent token from causing a spin.
+        let wait = credentials.lifetime.map(|left| (left / 3 * 2).max(Duration::from_millis(100)));
+        Ok((credentials, wait.and_then(|wait| Instant::now().checked_add(wait))))
+    }
+
+    async fn dial_once(&self, address: &Address, log_in: bool) -> Result<(Transport, ServerHello)> {
+        let (credentials, renew_at) =
+            if log_in { self.credentials().await? } else { Default::default() };
+        let peer = self.remember(address, |peer| {
+            let before = peer.clone();
+            peer.trust = peer.trust.saturating_sub(1);
+            before
+        });
+        let dial = Dial { dialer: self, address, credentials: &credentials, peer };
+        let limit = self.config.connect_timeout;
+        let (session, hello) = timeout(limit, dial.run()).await.map_err(|_| {
+            let hint = if self.config.tls.is_some() { " (does the port use TLS?)" } else { "" };
+            let message = format!("no answer within the connect timeout of {limit:?}{hint}");
+            Error::new(ErrorKind::Connection, message)
+        })??;
+        *self.mode.lock() = Some(hello.mode);
+        self.remember(address, |peer| {
+            peer.trust = if hello.fragile { 0 } else { TRUST };
+            peer.identity = hello.identity;
+        });
+        Ok((session.transport, ServerHello { renew_at, ..hello }))
+    }
+
+    fn remember<T>(&self, address: &Address, change: impl FnOnce(&mut Peer) -> T) -> T {
+        let mut peers = self.peers.lock();
+        if peers.len() >= REMEMBERED && !peers.contains_key(address) {
+            peers.clear();
+        }
+        change(peers.entry(address.clone()).or_default())
+    }
+
+    async fn connect(&self, address: &Address) -> Result<Transport> {
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &self.tls {
+            let proven = self.remember(address, |peer| peer.tls_name.clone());
+            let (transport, name) = tls.connect(&self.config, address, proven).await?;
+            self.remember(address, |peer| peer.tls_name = Some(name));
+            return Ok(transport);
+        }
+        Transport::plain(address, self.config.keepalive).await
+    }
+}
+
+/// One attempt on one address, which may take several sockets.
+struct Dial<'a> {
+    dialer: &'a Dialer,
+    address: &'a Address,
+    credentials: &'a Credentials,
+    peer: Peer,
+}
+
+impl Dial<'_> {
+    async fn run(&self) -> Result<(HandshakeStream, ServerHello)> {
+        let unsupported =
+            self.peer.unsupported.filter(|(_, since)| since.elapsed() < UNSUPPORTED_FOR);
+        let session = self.open().await?;
+        let mut usual =
+            pin!(self.greet(session, unsupported.map(|(steps, _)| steps).unwrap_or_default()));
+        if self.peer.trust > 0 {
+            return Ok(usual.await?);
+        }
+        let outcome = match timeout(self.dialer.config.connect_timeout / 4, &mut usual).await {
+            Ok(outcome) => outcome,
+            // The first socket stays in the race, and wins if the server was only slow.
+            Err(_) => tokio::select! {
+                biased;
+                outcome = usual => outcome,
+                felt = self.probe_supported_commands() => return felt,
+            },
+        };
+        match outcome {
+            Err(HandshakeError::Cut(_)) => self.probe_supported_commands().await,
+            outcome => Ok(outcome?),
+        }
+    }
+
+    async fn open(&self) -> Result<HandshakeStream> {
+        let mut session = HandshakeStream::new(self.dialer.connect(self.address).await?);
+        session.log_in(self.credentials).await?;
+        Ok(session)
+    }
+
+    async fn greet(
+        &self,
+        mut session: HandshakeStream,
+        unsupported: Steps,
+    ) -> Result<(HandshakeStream, ServerHello), HandshakeError> {
+        // A sentinel needs least, so the first dial sends nothing that an ACL had no cause to allow.
+        let mode = self.dialer.mode.lock().unwrap_or(ServerMode::Sentinel);
+        let cluster = self.dialer.cluster.load_full();
+        let expected = Expected {
+            address: self.address,
+            mode,
+            cluster: cluster.as_deref(),
+            identity: self.peer.identity,
+        };
+        let hello = handshake::greet(&mut session, &self.dialer.config, &expected, unsupported);
+        hello.await.map(|hello| (session, hello))
+    }
+
+    /// Sends the steps one at a time, on a new socket after each that goes unanswered.
+    async fn probe_supported_commands(&self) -> Result<(HandshakeStream, ServerHello)> {
+        let config = &self.dialer.config;
+        let mut unsupported = Steps::empty();
+        let mut session = self.open_proven(&mut unsupported).await?;
+        for step in Steps::wanted(config, ServerMode::Unknown, Steps::empty()) {
+            let patience = (config.connect_timeout / 8).max(session.round_trip.saturating_mul(4));
+            match timeout(patience, session.exchange(&step.commands(config))).await {
+                Ok(Ok(_)) => {}
+                Ok(Err(HandshakeError::Other(error))) => return Err(error),
+                Ok(Err(HandshakeError::Cut(_))) | Err(_) => {
+                    unsupported |= step;
+                    session = self.open_proven(&mut unsupported).await?;
+                }
+            }
+        }
+        if unsupported.contains(Steps::SELECT) {
+            let message = "the server does not answer SELECT; a proxy may have only database 0";
+            return Err(Error::new(ErrorKind::Config, message).with_command("SELECT"));
+        }
+        // A proxy drops several commands. One alone is likelier to be bad luck, so it is tried again.
+        if unsupported.iter().count() == 1 {
+            let patience = config.connect_timeout / 8;
+            if let Ok(Ok(whole)) = timeout(patience, self.greet(session, Steps::empty())).await {
+                return Ok(whole);
+            }
+            session = self.open_proven(&mut unsupported).await?;
+        }
+        let greeted = self.greet(session, unsupported).await?;
+        self.dialer
+            .remember(self.address, |peer| peer.unsupported = Some((unsupported, Instant::now())));
+        Ok(greeted)
+    }
+
+    /// A socket on which the peer has just answered something.
+    async fn open_proven(&self, unsupported: &mut Steps) -> Result<HandshakeStream> {
+        if !unsupported.contains(Steps::PING) {
+            let mut session = self.open().await?;
+            match session.exchange(&[Args::of(["PING"])]).await {
+                Ok(_) => return Ok(session),
+                Err(HandshakeError::Cut(_)) if unsupported.is_empty() => {
+                    *unsupported |= Steps::PING
+                }
+                Err(failure) => return Err(failure.into()),
+            }
+        }
+        let mut session = self.open().await?;
+        session.exchange(&[Args::of(["EXISTS", "keyway:probe"])]).await?;
+        Ok(session)
+    }
+}

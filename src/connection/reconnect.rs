@@ -1,0 +1,127 @@
+//! A connection's task: dial, drive, pause, dial again. It alone changes the reported state, so
+//! the state cannot disagree with the socket.
+
+use std::{
+    future::poll_fn,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::time::sleep;
+
+use super::{
+    dial::{ServerHello, Transport},
+    driver::Driver,
+    handle::{ConnectionKind, Shared},
+    queue,
+    queue::{CloseRequest, ConnectionState},
+    reauth::keep_logged_in,
+};
+use crate::{Error, ErrorKind, backoff::backoff};
+
+/// The longest pause between dials while nobody is waiting, or while the settings are at fault.
+const IDLE_PAUSE: Duration = Duration::from_secs(2);
+
+/// The longest pause while a caller is waiting.
+const WANTED_PAUSE: Duration = Duration::from_millis(50);
+
+/// A socket that lasted this long is redialled at once.
+const PROVEN: Duration = Duration::from_secs(1);
+
+/// Ends the connection when its task goes, as it also does when the runtime shuts down.
+pub(super) struct EndOnDrop(pub(super) Arc<Shared>);
+
+impl Drop for EndOnDrop {
+    fn drop(&mut self) {
+        self.0.update(|queue, callers| {
+            let cause = match &queue.state {
+                ConnectionState::Down(cause) if self.0.kind == ConnectionKind::Exclusive => {
+                    cause.clone()
+                }
+                _ => queue::closed(),
+            };
+            queue.reset(&cause, u64::MAX, callers);
+            queue.state = ConnectionState::Ended(cause);
+        });
+    }
+}
+
+pub(super) async fn run(life: EndOnDrop) {
+    let shared = &life.0;
+    let mut failures = 0_u32;
+    loop {
+        let dialled = tokio::select! {
+            biased;
+            () = retired(shared) => return,
+            dialled = Box::pin(shared.connector.dialer.dial(&shared.address)) => dialled,
+        };
+        let mut hopeless = false;
+        match dialled {
+            Ok((socket, hello)) => {
+                let opened = Instant::now();
+                serve(shared, socket, hello).await;
+                failures = if opened.elapsed() < PROVEN { failures.saturating_add(1) } else { 0 };
+            }
+            Err(cause) => {
+                tracing::debug!(node = %shared.address, %cause, "could not connect");
+                hopeless = matches!(cause.kind(), ErrorKind::Auth | ErrorKind::Config);
+                failures = failures.saturating_add(if hopeless { 5 } else { 1 });
+                shared.update(|queue, _| {
+                    queue.failed_dials += 1;
+                    queue.state = ConnectionState::Down(cause.with_node(&shared.address));
+                });
+            }
+        }
+        if shared.kind == ConnectionKind::Exclusive {
+            return;
+        }
+        if failures > 0 && hopeless {
+            tokio::select! {
+                () = retired(shared) => return,
+                () = sleep(backoff(failures, IDLE_PAUSE)) => {}
+            }
+        } else if failures > 0 {
+            sleep(backoff(failures, WANTED_PAUSE)).await;
+            let _ =
+                tokio::time::timeout(backoff(failures, IDLE_PAUSE), shared.wanted.notified()).await;
+        }
+    }
+}
+
+async fn retired(shared: &Shared) {
+    while shared.queue.lock().order != Some(CloseRequest::Retire) {
+        shared.wanted.notified().await;
+    }
+}
+
+async fn serve(shared: &Arc<Shared>, socket: Transport, hello: ServerHello) {
+    let mut driver = Driver::new(shared, socket, &hello);
+    shared.update(|queue, _| queue.state = ConnectionState::Open(hello.clone()));
+    tracing::debug!(node = %shared.address, "connected");
+    shared.listener.opened(&hello);
+
+    let ended = tokio::select! {
+        biased;
+        ended = poll_fn(|cx| driver.poll(cx)) => ended,
+        never = keep_logged_in(shared, &hello), if hello.renew_at.is_some() => {
+            match never {}
+        }
+    };
+    let written = driver.written;
+    drop(driver);
+
+    let cause: Option<Error> = ended.err().map(|cause| cause.with_node(&shared.address));
+    shared.update(|queue, callers| {
+        queue.reset(&cause.clone().unwrap_or_else(queue::closed), written, callers);
+        queue.severed = false;
+        queue.order = queue.order.filter(|order| *order == CloseRequest::Retire);
+        let rejected = std::mem::take(&mut queue.rejected);
+        let rejection = rejected.then(|| queue::stranger().with_node(&shared.address));
+        queue.state =
+            cause.clone().or(rejection).map_or(ConnectionState::Dialling, ConnectionState::Down);
+    });
+    if let Some(cause) = &cause {
+        tracing::warn!(node = %shared.address, %cause, "lost a connection");
+    }
+    shared.listener.closed(cause.as_ref());
+}

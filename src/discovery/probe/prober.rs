@@ -1,0 +1,132 @@
+//! Probes servers side by side and keeps their answers in a probe history.
+//!
+//! A server that falls silent is waited for once. Later rounds go on without it.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use foldhash::{HashMap, HashSet};
+
+use super::{
+    ask::{ProbeOptions, probe},
+    history::{News, Presence, ProbeHistory, Report},
+};
+use crate::{
+    Address, Result,
+    consistency::WriteStamps,
+    discovery::queries::Queries,
+    node::{Node, NodeRegistry},
+};
+
+/// How long a round waits for a server whose last probe failed.
+const HOPE: Duration = Duration::from_millis(10);
+
+/// Round trips that a dial with TLS and a probe may take, on top of the stall timeout.
+const ROUND_TRIPS: u32 = 8;
+
+pub(crate) struct Prober {
+    registry: Arc<NodeRegistry>,
+    /// Holding a node keeps its control connection open.
+    contacts: HashMap<Address, (Arc<Node>, ProbeOptions)>,
+    queries: Queries<(Result<Report>, ProbeOptions)>,
+    /// The round trip of the server that answered last, for judging those that never have.
+    latency: Duration,
+
+    pub(crate) probes: ProbeHistory,
+    /// An answer has come that an election should look at.
+    pub(crate) changed: bool,
+    pub(crate) restarted: Vec<Address>,
+    /// How many commands probes have sent.
+    pub(crate) commands: u64,
+}
+
+impl Prober {
+    pub(crate) fn new(registry: &Arc<NodeRegistry>) -> Self {
+        Self {
+            registry: registry.clone(),
+            contacts: HashMap::default(),
+            queries: Queries::new(),
+            latency: Duration::ZERO,
+
+            probes: ProbeHistory::default(),
+            changed: false,
+            restarted: Vec::new(),
+            commands: 0,
+        }
+    }
+
+    /// The node at `address`, which is held until [`retain`](Self::retain) lets it go.
+    pub(crate) fn node(&mut self, address: &Address) -> &Arc<Node> {
+        let contact = || (self.registry.node(address), ProbeOptions::default());
+        &self.contacts.entry(address.clone()).or_insert_with(contact).0
+    }
+
+    /// Closes an epoch, probes `addresses` and returns when they have answered or are overdue.
+    pub(crate) async fn ask(&mut self, addresses: &[Address]) {
+        let epoch = self.registry.stamps().map_or(0, WriteStamps::close_epoch);
+        let now = Instant::now();
+        let (mut expected, mut hoped) = (HashSet::default(), HashSet::default());
+        let mut deadline = now;
+        for address in addresses {
+            let was_well =
+                matches!(self.probes.presence(address, now), None | Some(Presence::Answering));
+            let is_new = !self.queries.is_open(address);
+            if is_new {
+                self.launch(address, epoch, now);
+            }
+            if was_well {
+                deadline = deadline.max(self.probes.due(address).unwrap_or(now));
+                expected.insert(address);
+            } else if is_new {
+                hoped.insert(address);
+            }
+        }
+        while !expected.is_empty() || (!hoped.is_empty() && now.elapsed() < HOPE) {
+            let until = if expected.is_empty() { now + HOPE } else { deadline };
+            let Some((address, answer)) = self.queries.next_by(until).await else { break };
+            expected.remove(&address);
+            hoped.remove(&address);
+            self.record(&address, answer);
+        }
+    }
+
+    /// Waits for an answer that no round is waiting for, and records it.
+    pub(crate) async fn straggler(&mut self) {
+        let (address, answer) = self.queries.next().await;
+        self.record(&address, answer);
+    }
+
+    /// Forgets every other address and lets its connections go.
+    pub(crate) fn retain<'a>(&mut self, addresses: impl Iterator<Item = &'a Address>) {
+        let wanted: HashSet<_> = addresses.collect();
+        self.contacts.retain(|address, _| wanted.contains(address));
+        self.probes.retain(|address| wanted.contains(address));
+    }
+
+    /// About how many commands probing `address` sends.
+    pub(crate) fn cost(&self, address: &Address) -> u64 {
+        self.contacts.get(address).map_or(0, |(_, options)| options.commands as u64)
+    }
+
+    fn launch(&mut self, address: &Address, epoch: u64, now: Instant) {
+        let (node, config) = (self.node(address).clone(), self.registry.config().clone());
+        let latency = self.probes.last(address).map_or(self.latency, |last| last.latency);
+        self.probes.expect(address, now + config.stall_timeout + latency * ROUND_TRIPS);
+        let mut options = self.contacts[address].1;
+        self.queries.start(address, async move {
+            (probe(&node, &config, epoch, &mut options).await, options)
+        });
+    }
+
+    fn record(&mut self, address: &Address, (answer, options): (Result<Report>, ProbeOptions)) {
+        self.commands += options.commands as u64;
+        let Some(contact) = self.contacts.get_mut(address) else { return };
+        contact.1 = options;
+        let news = self.probes.record(address, answer);
+        self.latency = self.probes.last(address).map_or(self.latency, |last| last.latency);
+        self.changed |= news != News::None;
+        self.restarted.extend((news == News::Restarted).then(|| address.clone()));
+    }
+}

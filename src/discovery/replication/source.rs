@@ -1,0 +1,83 @@
+//! Refreshes a replication group: asks every known address, follows what they announce, and holds the
+//! election.
+
+use std::{
+    future::pending,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::group::{LayoutUpdate, ReplicationGroup};
+use crate::{
+    Address, Config, Result,
+    discovery::{
+        probe::{Prober, locate},
+        sentinel::Sentinels,
+    },
+    node::NodeRegistry,
+};
+
+/// The time between redials of the seeds, which grows while the group stays unsettled.
+const FIRST_REDIAL_GAP: Duration = Duration::from_millis(200);
+const LAST_REDIAL_GAP: Duration = Duration::from_secs(2);
+
+pub(crate) struct ReplicationSource {
+    config: Arc<Config>,
+    group: ReplicationGroup,
+    sentinels: Option<Sentinels>,
+    /// The addresses that the user gave for the servers themselves.
+    seeds: Vec<Address>,
+    redial_after: Instant,
+    redial_gap: Duration,
+}
+
+impl ReplicationSource {
+    pub(crate) fn new(registry: &NodeRegistry) -> Result<Self> {
+        let (config, now) = (registry.config().clone(), Instant::now());
+        let sentinels =
+            config.sentinel.as_ref().map(|it| Sentinels::new(&config, &it.service)).transpose()?;
+        let seeds = if sentinels.is_some() { Vec::new() } else { config.seeds.clone() };
+        let group =
+            ReplicationGroup::new(&config.seeds, sentinels.is_some(), &config.replicas, now);
+        Ok(Self {
+            config,
+            group,
+            sentinels,
+            seeds,
+            redial_after: now,
+            redial_gap: FIRST_REDIAL_GAP,
+        })
+    }
+
+    pub(crate) async fn refresh(&mut self, prober: &mut Prober) -> Result<LayoutUpdate> {
+        if let Some(sentinels) = &mut self.sentinels {
+            sentinels.poll(&mut self.group).await?;
+        }
+        let mut wave: Vec<_> = self.group.addresses().cloned().collect();
+        while !wave.is_empty() {
+            prober.ask(&wave).await;
+            wave = self
+                .group
+                .crawl(&prober.probes, Instant::now(), |from, to| locate(&self.config, from, to));
+        }
+        let now = Instant::now();
+        let decision = self.group.decide(&prober.probes, now);
+        prober.retain(self.group.addresses());
+        if decision.settled {
+            self.redial_gap = FIRST_REDIAL_GAP;
+        } else if now >= self.redial_after {
+            self.redial_after = now + self.redial_gap;
+            self.redial_gap = LAST_REDIAL_GAP.min(self.redial_gap * 9 / 8);
+            // A name or a proxy may lead elsewhere by now, which only a new connection shows.
+            self.seeds.iter().for_each(|seed| prober.node(seed).redial_control());
+        }
+        Ok(decision)
+    }
+
+    pub(crate) async fn changed(&mut self) {
+        match &mut self.sentinels {
+            Some(sentinels) => sentinels.changed(&mut self.group).await,
+            None => pending().await,
+        }
+    }
+}

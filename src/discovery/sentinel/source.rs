@@ -1,0 +1,254 @@
+//! Asks the sentinels who the primary is, and listens for their failovers.
+//! An event only prompts the question.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    sync::Notify,
+    task::AbortHandle,
+};
+
+use super::opinions::SentinelReport;
+use crate::{
+    Address, Config, Error, ErrorKind, Result,
+    connection::Dialer,
+    convert::decode,
+    discovery::{
+        detect::{HEDGE, unreachable},
+        probe::locate,
+        queries::Queries,
+        replication::ReplicationGroup,
+        trust::FORGET_AFTER,
+    },
+    node::{Node, NodeRegistry},
+    resp::{Args, Output},
+    topology::{Id, endpoint},
+};
+
+/// The leader promotes a replica a moment after `+elected-leader`, and starts to name it with
+/// `+promoted-slave`. Its `+switch-master` comes only after the replicas have been re-pointed.
+const SUBSCRIBE: [&str; 4] = ["SUBSCRIBE", "+elected-leader", "+promoted-slave", "+switch-master"];
+
+/// The states of a failover from its leader's election until that sees the promotion.
+const PROMOTING: [&str; 3] = ["select_slave", "send_slaveof_noone", "wait_promotion"];
+
+/// How long a refresh waits for the sentinels. A later answer that matters prompts another refresh.
+const QUORUM_WAIT: Duration = Duration::from_millis(10);
+
+/// How often the sentinels are asked about each other.
+const PEERS_EVERY: Duration = Duration::from_secs(10);
+
+const MAX_SENTINELS: usize = 32;
+
+pub(crate) struct Sentinels {
+    /// The settings of the servers, whose address mapper applies to what sentinels announce.
+    config: Arc<Config>,
+    registry: Arc<NodeRegistry>,
+    service: Arc<str>,
+    known: BTreeMap<Address, Sentinel>,
+    queries: Queries<Result<SentinelReply>>,
+    bell: Arc<Notify>,
+    peers_after: Instant,
+}
+
+struct Sentinel {
+    node: Arc<Node>,
+    /// The subscription, which is opened once the sentinel has answered.
+    events: Option<EventTask>,
+    /// When it last answered as one of ours.
+    answered: Instant,
+}
+
+struct SentinelReply {
+    report: SentinelReport,
+    peers: Vec<Address>,
+}
+
+/// Ends the listening task when dropped.
+struct EventTask(AbortHandle);
+
+impl Drop for EventTask {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+impl Sentinels {
+    pub(crate) fn new(config: &Arc<Config>, service: &str) -> Result<Self> {
+        let mut sentinels = Self {
+            config: config.clone(),
+            registry: NodeRegistry::new(config.for_sentinels())?,
+            service: service.into(),
+            known: BTreeMap::new(),
+            queries: Queries::new(),
+            bell: Arc::default(),
+            peers_after: Instant::now(),
+        };
+        config.seeds.iter().for_each(|seed| sentinels.add(seed));
+        Ok(sentinels)
+    }
+
+    /// Tells `group` what the sentinels say. Fails only while none has ever named a primary.
+    pub(crate) async fn poll(&mut self, group: &mut ReplicationGroup) -> Result<()> {
+        let now = Instant::now();
+        let with_peers = now >= self.peers_after;
+        if with_peers {
+            self.peers_after = now + PEERS_EVERY;
+        }
+        self.known
+            .retain(|at, it| now - it.answered < FORGET_AFTER || self.config.seeds.contains(at));
+        let mut asked = Vec::new();
+        for (address, Sentinel { node, .. }) in &self.known {
+            let question = ask(node.clone(), self.config.clone(), self.service.clone(), with_peers);
+            asked.extend(self.queries.start(address, question).then(|| address.clone()));
+        }
+        let mut failures = Vec::new();
+        let mut deadline = group.named().is_some().then(|| now + QUORUM_WAIT);
+        while !self.queries.is_idle() && (deadline.is_none() || !asked.is_empty()) {
+            let (address, answer) = match deadline {
+                Some(deadline) => match self.queries.next_by(deadline).await {
+                    Some(answer) => answer,
+                    None => break,
+                },
+                None => self.queries.next().await,
+            };
+            asked.retain(|other| *other != address);
+            match self.record(group, &address, answer) {
+                Ok(()) => deadline = deadline.or(Some(Instant::now() + HEDGE)),
+                Err(error) => failures.push(error),
+            }
+        }
+        group.named().map(drop).ok_or_else(|| unreachable("sentinel", failures))
+    }
+
+    /// Completes on an event, and when a late answer names another primary or reports a promotion.
+    pub(crate) async fn changed(&mut self, group: &mut ReplicationGroup) {
+        let verdict =
+            |group: &ReplicationGroup| (group.named().cloned(), group.is_promoting(Instant::now()));
+        let before = verdict(group);
+        while verdict(group) == before {
+            let (address, answer) = tokio::select! {
+                () = self.bell.notified() => return,
+                late = self.queries.next() => late,
+            };
+            drop(self.record(group, &address, answer));
+        }
+    }
+
+    fn add(&mut self, address: &Address) {
+        let sentinel = || Sentinel {
+            node: self.registry.node(address),
+            events: None,
+            answered: Instant::now(),
+        };
+        self.known.entry(address.clone()).or_insert_with(sentinel);
+    }
+
+    /// Only our own sentinels are listened to, and believed about their peers.
+    fn record(
+        &mut self,
+        group: &mut ReplicationGroup,
+        from: &Address,
+        answer: Result<SentinelReply>,
+    ) -> Result<()> {
+        let now = Instant::now();
+        let is_ours = group.hear(from, answer.as_ref().ok().map(|it| it.report.clone()), now);
+        let Some(sentinel) = self.known.get_mut(from) else { return answer.map(drop) };
+        let peers = match answer {
+            Ok(SentinelReply { peers, .. }) if is_ours => peers,
+            other => {
+                sentinel.events = None;
+                return other.map(drop);
+            }
+        };
+        sentinel.answered = now;
+        if sentinel.events.as_ref().is_none_or(|events| events.0.is_finished()) {
+            let listen =
+                listen(self.registry.connector().dialer.clone(), from.clone(), self.bell.clone());
+            sentinel.events = Some(EventTask(tokio::spawn(listen).abort_handle()));
+        }
+        let room = MAX_SENTINELS.saturating_sub(self.known.len());
+        let peers: Vec<_> =
+            peers.iter().filter(|peer| !self.known.contains_key(peer)).take(room).collect();
+        peers.into_iter().for_each(|peer| self.add(peer));
+        Ok(())
+    }
+}
+
+/// Rings `bell` whenever the sentinel sends anything, until the connection ends. The next poll that
+/// the sentinel answers starts this again.
+async fn listen(dialer: Arc<Dialer>, address: Address, bell: Arc<Notify>) -> Option<()> {
+    let (mut socket, _) = Box::pin(dialer.dial(&address)).await.ok()?;
+    let mut subscribe = Output::default();
+    subscribe.push(&Args::of(SUBSCRIBE));
+    socket.write_all_buf(&mut subscribe).await.ok()?;
+    socket.flush().await.ok()?;
+    while socket.read(&mut [0; 512]).await.ok()? > 0 {
+        bell.notify_one();
+    }
+    None
+}
+
+async fn ask(
+    node: Arc<Node>,
+    config: Arc<Config>,
+    service: Arc<str>,
+    with_peers: bool,
+) -> Result<SentinelReply> {
+    // The epoch is asked first, so the address is never older than it. During a failover only the
+    // second command names the promoted replica.
+    let commands =
+        ["MASTER", "GET-MASTER-ADDR-BY-NAME", "SENTINELS"].map(|it| ["SENTINEL", it, &service]);
+    let commands: Vec<_> =
+        commands.iter().take(2 + usize::from(with_peers)).map(|it| &it[..]).collect();
+    let (replies, socket) = node.probe_socket(&commands, config.connect_timeout).await?;
+    let refuse = |kind, why: String| Error::new(kind, why).with_node(node.address());
+    let place =
+        |host: &str, port: &str| Some(locate(&config, node.address(), &endpoint(host, port)?));
+    let (host, port) = match decode::<Option<(String, String)>>(&replies[1]) {
+        Ok(Some(primary)) => primary,
+        Ok(None) => {
+            return Err(refuse(
+                ErrorKind::Config,
+                format!("the sentinel watches no service named {service:?}"),
+            ));
+        }
+        Err(error) if error.message().contains("unknown command") => {
+            return Err(refuse(
+                ErrorKind::Config,
+                "this is not a sentinel; connect to it with redis://".into(),
+            ));
+        }
+        Err(error) => return Err(error.with_command("SENTINEL").with_node(node.address())),
+    };
+    type Fields = HashMap<String, String>;
+    let state = decode::<Fields>(&replies[0]).unwrap_or_default();
+    let peers = replies
+        .get(2)
+        .and_then(|peers: &Bytes| decode::<Vec<Fields>>(peers).ok())
+        .unwrap_or_default();
+    let peers =
+        peers.iter().filter(|peer| !peer.get("flags").is_some_and(|flags| flags.contains("down")));
+    let field = |name: &str| state.get(name).map(String::as_str);
+    // During a failover the other fields are still about the old primary.
+    let is_current = (field("ip"), field("port")) == (Some(&host), Some(&port));
+    let report = SentinelReport {
+        socket,
+        epoch: field("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0),
+        primary: place(&host, &port).ok_or_else(|| {
+            refuse(ErrorKind::Protocol, "the sentinel names no valid address".into())
+        })?,
+        run_id: field("runid").filter(|_| is_current).and_then(Id::parse),
+        is_up: field("flags").is_none_or(|flags| flags == "master"),
+        is_promoting: field("failover-state").is_some_and(|state| PROMOTING.contains(&state)),
+    };
+    let peers = peers.filter_map(|peer| place(peer.get("ip")?, peer.get("port")?)).collect();
+    Ok(SentinelReply { report, peers })
+}

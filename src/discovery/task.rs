@@ -1,0 +1,266 @@
+//! The discovery task: one loop that refreshes, fences and publishes.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use foldhash::HashSet;
+use parking_lot::Mutex;
+use tokio::{
+    sync::{broadcast, mpsc, oneshot},
+    task::JoinSet,
+    time::sleep_until,
+};
+
+use super::{
+    detect::{DeploymentKind, DiscoverySource, is_hopeless},
+    probe::Prober,
+    replication::LayoutUpdate,
+    schedule::Schedule,
+};
+use crate::{
+    Address, Error, ErrorKind, Health, Member, Result, Topology, TopologyEvent,
+    consistency::{Assessment, LagTracker, Layout},
+    node::NodeRegistry,
+    topology::changes,
+};
+
+/// How long `connect` waits for replicas to show that they are in sync. Dragonfly sends small
+/// writes on about 10 ms late.
+const FIRST_CATCH_UP: Duration = Duration::from_millis(60);
+
+pub(super) struct DiscoveryTask {
+    registry: Arc<NodeRegistry>,
+    source: DiscoverySource,
+    prober: Prober,
+    schedule: Schedule,
+    lag_tracker: Arc<Mutex<LagTracker>>,
+    events: broadcast::Sender<TopologyEvent>,
+    layout: Layout,
+    /// The last assessment. Its topology routes like the published one.
+    found: Assessment,
+    /// Checks on primaries that were replaced.
+    replaced_checks: JoinSet<()>,
+}
+
+impl DiscoveryTask {
+    pub(super) fn new(
+        registry: &Arc<NodeRegistry>,
+        kind: DeploymentKind,
+        lag_tracker: Arc<Mutex<LagTracker>>,
+        events: broadcast::Sender<TopologyEvent>,
+    ) -> Result<Self> {
+        Ok(Self {
+            registry: registry.clone(),
+            source: DiscoverySource::new(registry, kind)?,
+            prober: Prober::new(registry),
+            schedule: Schedule::new(registry.config().scan_interval, Instant::now()),
+            lag_tracker,
+            events,
+            layout: Layout::default(),
+            found: Assessment::default(),
+            replaced_checks: JoinSet::new(),
+        })
+    }
+
+    /// The first refresh, whose failure is the user's to see.
+    pub(super) async fn begin(&mut self) -> Result<()> {
+        self.refresh(false).await?;
+        if self.verdict().is_err()
+            && let Some(error) = self.prober.probes.failures().find(|error| is_hopeless(error))
+        {
+            return Err(error.clone());
+        }
+        let limit = Instant::now() + FIRST_CATCH_UP;
+        while self.found.topology.members().any(|member| member.health == Health::Lagging)
+            && let Some(at) = self.found.recheck.filter(|at| at.max(&Instant::now()) < &limit)
+        {
+            sleep_until(at.into()).await;
+            self.recheck().await;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn run(&mut self, mut refreshes: mpsc::Receiver<oneshot::Sender<Result<()>>>) {
+        let registry = self.registry.clone();
+        let (mut refresh_wanted, mut fence_wanted, mut waiting) = (false, false, Vec::new());
+        loop {
+            let published = registry.published();
+            if registry.is_closed() {
+                return;
+            }
+            refresh_wanted |= self.prober.changed;
+            let refresh_at = self.schedule.next_refresh(refresh_wanted);
+            // A fence asks the replicas anyway, so while fences follow each other no recheck is due.
+            let recheck_at = self.found.recheck.map(|at| at.max(self.schedule.recheck_after));
+            tokio::select! {
+                () = published => {}
+                Some(done) = refreshes.recv() => {
+                    waiting.push(done);
+                    refresh_wanted = true;
+                }
+                () = registry.refresh_requested(), if !refresh_wanted => refresh_wanted = true,
+                () = self.source.changed() => refresh_wanted = true,
+                () = sleep_until(refresh_at.into()) => {
+                    let outcome = self.refresh(std::mem::take(&mut refresh_wanted)).await.and_then(|()| self.verdict());
+                    // A caller that has gone needs no answer.
+                    waiting.drain(..).for_each(|done| drop(done.send(outcome.clone())));
+                }
+                () = registry.fence_wanted(), if !fence_wanted && registry.stamps().is_some() => fence_wanted = true,
+                () = sleep_until(self.schedule.fence_after.into()), if fence_wanted => {
+                    fence_wanted = false;
+                    self.fence().await;
+                }
+                () = sleep_until(recheck_at.unwrap_or(refresh_at).into()), if recheck_at.is_some() => self.recheck().await,
+                () = self.prober.straggler() => self.publish(false),
+                Some(_) = self.replaced_checks.join_next() => {}
+            }
+        }
+    }
+
+    async fn refresh(&mut self, wanted: bool) -> Result<()> {
+        let decision = self.source.refresh(&self.registry, &mut self.prober, wanted).await;
+        self.prober.changed = false;
+        let (settled, outcome) = match decision {
+            Ok(LayoutUpdate { layout, settled }) => {
+                self.layout = layout;
+                (settled, Ok(()))
+            }
+            Err(error) => {
+                self.layout.problem = Some(error.to_string());
+                (false, Err(error))
+            }
+        };
+        self.registry.set_rejection(outcome.clone().err().filter(is_hopeless));
+        self.publish(true);
+        self.schedule.refreshed(settled, self.layout.addresses().count(), Instant::now());
+        outcome
+    }
+
+    /// Whether every shard has a primary that answers.
+    fn verdict(&self) -> Result<()> {
+        let Topology { shards, problem, .. } = &self.found.topology;
+        let serves = |primary: &Member| primary.health == Health::Fit;
+        if !shards.is_empty()
+            && shards.iter().all(|shard| shard.primary.as_ref().is_some_and(serves))
+        {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::Unavailable,
+            problem.clone().unwrap_or("a primary does not answer".into()),
+        ))
+    }
+
+    /// Takes the primaries' positions and then their replicas', if users' traffic pays for it.
+    async fn fence(&mut self) {
+        let (mut primaries, mut replicas) = (Vec::new(), Vec::new());
+        for shard in &self.found.topology.shards {
+            let before = replicas.len();
+            replicas.extend(
+                shard
+                    .replicas
+                    .iter()
+                    .filter(|it| it.health == Health::Fit)
+                    .map(|it| it.address.clone()),
+            );
+            primaries.extend(
+                shard
+                    .primary
+                    .iter()
+                    .filter(|_| replicas.len() > before)
+                    .map(|it| it.address.clone()),
+            );
+        }
+        let cost = primaries.iter().chain(&replicas).map(|address| self.prober.cost(address)).sum();
+        if self.schedule.may_fence(
+            cost,
+            self.registry.commands_sent(),
+            self.prober.commands,
+            Instant::now(),
+        ) {
+            self.prober.ask(&primaries).await;
+            self.prober.ask(&replicas).await;
+            self.publish(false);
+        }
+    }
+
+    async fn recheck(&mut self) {
+        self.prober.ask(&self.found.behind).await;
+        self.publish(false);
+    }
+
+    /// Assesses the latest answers. The routing table is replaced after a refresh, or if it would route
+    /// differently.
+    fn publish(&mut self, refreshed: bool) {
+        let found =
+            self.lag_tracker.lock().assess(&self.layout, &self.prober.probes, Instant::now());
+        let before = std::mem::replace(&mut self.found, found).topology;
+        let Assessment { topology, fresh_through, .. } = &self.found;
+        let route = |member: &Member| (member.address.clone(), member.identity, member.health);
+        let rerouted = !before.members().map(route).eq(topology.members().map(route));
+        // What one process had reached must not be credited to another, nor to another role.
+        let replicas = || fresh_through.iter().filter(|_| self.registry.stamps().is_some());
+        if rerouted {
+            let unchanged: HashSet<_> = before.members().map(route).collect();
+            let changed = topology.members().filter(|member| !unchanged.contains(&route(member)));
+            let changed: HashSet<_> = changed.map(|member| &member.address).collect();
+            for (address, &epoch) in replicas() {
+                let node = self.registry.node(address);
+                node.set_fresh_through(if changed.contains(address) {
+                    0
+                } else {
+                    epoch.min(node.fresh_through())
+                });
+            }
+        }
+        let mut events: Vec<_> =
+            self.prober.restarted.drain(..).map(TopologyEvent::Restarted).collect();
+        if refreshed || rerouted {
+            for address in replaced(&before, topology) {
+                let (node, patience) =
+                    (self.registry.node(address), self.registry.config().stall_timeout);
+                let is_overdue =
+                    self.prober.probes.due(address).is_some_and(|due| due <= Instant::now());
+                // A probe would be answered by the successor, where that has taken the address.
+                let mut primaries = topology.shards.iter().flat_map(|shard| &shard.primary);
+                let is_supplanted = primaries.any(|primary| primary.address == *address);
+                // One that answers will refuse the calls it holds, and those are then safe to resend.
+                self.replaced_checks.spawn(async move {
+                    if is_overdue
+                        || is_supplanted
+                        || node.probe(&[&["PING"]], patience).await.is_err()
+                    {
+                        node.sever();
+                    }
+                });
+            }
+            self.registry.publish(topology.clone());
+            events.extend(changes(&before, topology));
+        }
+        replicas()
+            .for_each(|(address, &epoch)| self.registry.node(address).set_fresh_through(epoch));
+        for event in events {
+            match event {
+                TopologyEvent::Problem(Some(_)) | TopologyEvent::Restarted(_) => {
+                    tracing::warn!("{event}")
+                }
+                TopologyEvent::PrimaryChanged { .. } => tracing::info!("{event}"),
+                _ => tracing::debug!("{event}"),
+            }
+            // Sending fails only when nobody is listening.
+            drop(self.events.send(event));
+        }
+    }
+}
+
+/// The primaries of `before` that are not primaries in `after`, or are other processes there.
+fn replaced<'a>(before: &'a Topology, after: &Topology) -> Vec<&'a Address> {
+    fn primaries(topology: &Topology) -> impl Iterator<Item = &Member> {
+        topology.shards.iter().filter_map(|shard| shard.primary.as_ref())
+    }
+    let staying: HashSet<_> = primaries(after).map(|it| (&it.address, it.identity)).collect();
+    let gone = primaries(before).filter(|it| !staying.contains(&(&it.address, it.identity)));
+    gone.map(|it| &it.address).collect()
+}

@@ -1,0 +1,246 @@
+//! One server's connections: the shared pool, the control connection and the leases.
+
+use std::{
+    cell::Cell,
+    sync::{
+        Arc, OnceLock,
+        atomic::{
+            AtomicBool, AtomicU64, AtomicUsize,
+            Ordering::{Relaxed, SeqCst},
+        },
+    },
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+
+use super::{lease::Leases, registry::Signals};
+use crate::{
+    Address, Error, ErrorKind, Result,
+    connection::{
+        BatchError, Connection, ConnectionKind, Connector, SendOptions, ServerHello, SubmitError,
+        stranger,
+    },
+    resp::Args,
+    topology::{Id, Identity},
+};
+
+/// One server. It costs no socket and no task until it is used.
+pub(crate) struct Node {
+    pub(super) address: Address,
+    pub(super) connector: Connector,
+    pub(super) signals: Arc<Signals>,
+    pub(super) pool: Box<[Connection]>,
+    /// For discovery, whose questions must not wait behind users' commands.
+    control: OnceLock<Connection>,
+    pub(super) leases: Leases,
+    /// The last epoch whose writes this replica is known to hold.
+    fresh_through: AtomicU64,
+    /// A read found it unfit since the last refresh.
+    pub(super) excluded: AtomicBool,
+    /// It is in the record of servers that were written to.
+    pub(super) written: AtomicBool,
+}
+
+impl Node {
+    pub(super) fn new(address: &Address, connector: &Connector, signals: &Arc<Signals>) -> Self {
+        let config = connector.dialer.config();
+        Self {
+            address: address.clone(),
+            connector: connector.clone(),
+            signals: signals.clone(),
+            pool: (0..config.pool_size)
+                .map(|_| {
+                    Connection::new(connector, address, ConnectionKind::Shared, signals.clone())
+                })
+                .collect(),
+            control: OnceLock::new(),
+            leases: Leases::new(config.max_leases),
+            fresh_through: AtomicU64::new(0),
+            excluded: AtomicBool::new(false),
+            written: AtomicBool::new(false),
+        }
+    }
+
+    pub(crate) fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// A shared connection. A thread keeps to one, so that its tasks batch together.
+    #[inline]
+    pub(crate) fn connection(&self) -> &Connection {
+        if let [only] = &*self.pool {
+            return only;
+        }
+        let (before, from) = self.pool.split_at(thread_number() % self.pool.len());
+        from.iter().chain(before).find(|connection| connection.is_responsive()).unwrap_or(&from[0])
+    }
+
+    /// The same shared connection from every thread.
+    pub(crate) fn steady_connection(&self) -> &Connection {
+        &self.pool[0]
+    }
+
+    /// The shared connections, apart from `own`, on which a write may still run although its caller
+    /// has moved on. A write on another connection could overtake it.
+    #[inline]
+    pub(crate) fn with_overdue_writes(
+        &self,
+        own: Option<&Connection>,
+    ) -> impl Iterator<Item = &Connection> {
+        let is_other = move |it: &Connection| own.is_none_or(|own| !std::ptr::eq(it, own));
+        self.pool.iter().filter(move |it| is_other(it) && it.has_overdue_write())
+    }
+
+    #[inline]
+    pub(crate) fn load(&self) -> usize {
+        self.pool.iter().map(Connection::load).sum()
+    }
+
+    /// False while a shared connection is known to be down or stalled.
+    #[inline]
+    pub(crate) fn is_responsive(&self) -> bool {
+        self.pool.iter().all(Connection::is_responsive)
+    }
+
+    /// Whether any socket to it is open.
+    pub(crate) fn is_connected(&self) -> bool {
+        self.shared_connections().any(Connection::is_open)
+    }
+
+    /// Keeps reads away until the next refresh has looked at it.
+    pub(crate) fn exclude(&self) {
+        self.excluded.store(true, Relaxed);
+        self.signals.request_refresh();
+    }
+
+    #[inline]
+    pub(crate) fn fresh_through(&self) -> u64 {
+        self.fresh_through.load(SeqCst)
+    }
+
+    pub(crate) fn set_fresh_through(&self, epoch: u64) {
+        self.fresh_through.store(epoch, SeqCst);
+    }
+
+    fn control(&self) -> &Connection {
+        self.control.get_or_init(|| {
+            Connection::new(
+                &self.connector,
+                &self.address,
+                ConnectionKind::Shared,
+                self.signals.clone(),
+            )
+        })
+    }
+
+    fn shared_connections(&self) -> impl Iterator<Item = &Connection> {
+        self.pool.iter().chain(self.control.get())
+    }
+
+    /// What the server said when the control connection was opened.
+    pub(crate) async fn hello(&self) -> Result<ServerHello> {
+        self.control().hello().await
+    }
+
+    /// Sends `commands` together on the control connection, to whichever server is there. Error
+    /// replies come back as frames.
+    pub(crate) async fn probe(
+        &self,
+        commands: &[&[&str]],
+        timeout: Duration,
+    ) -> Result<Vec<Bytes>> {
+        Ok(self.probe_socket(commands, timeout).await?.0)
+    }
+
+    /// Like [`probe`](Self::probe), and says which socket answered.
+    pub(crate) async fn probe_socket(
+        &self,
+        commands: &[&[&str]],
+        timeout: Duration,
+    ) -> Result<(Vec<Bytes>, Id)> {
+        let commands: Vec<_> = commands.iter().map(|words| Args::of(*words)).collect();
+        self.ask(Identity::UNKNOWN, &commands, timeout).await
+    }
+
+    pub(super) async fn ask(
+        &self,
+        identity: Identity,
+        commands: &[Args],
+        timeout: Duration,
+    ) -> Result<(Vec<Bytes>, Id)> {
+        let control = self.control();
+        let options = SendOptions::internal(Instant::now() + timeout, identity);
+        let (mut socket, mut met_stranger) = (None, false);
+        let ask = async {
+            loop {
+                let changed = control.changed();
+                match control.submit(options, None, |batch| {
+                    socket = batch.hello().map(|hello| hello.socket);
+                    commands.iter().for_each(|command| batch.push(command))
+                }) {
+                    Ok(reply_future) => return Ok(reply_future.await),
+                    // The first socket may be older than what is known of the deployment.
+                    Err(SubmitError::Stranger) if std::mem::replace(&mut met_stranger, true) => {
+                        return Err(stranger().with_node(&self.address));
+                    }
+                    Err(SubmitError::Dialling | SubmitError::Down(_) | SubmitError::Ended(_))
+                        if !control.is_open() =>
+                    {
+                        control.hello().await?;
+                    }
+                    Err(_) => changed.await,
+                }
+            }
+        };
+        let silent = || {
+            Error::new(ErrorKind::Timeout, format!("no answer within {timeout:?}"))
+                .with_node(&self.address)
+        };
+        let answer: Result<_> = tokio::time::timeout(timeout, ask).await.map_err(|_| silent())?;
+        let answer = answer?;
+        match answer.error {
+            None => Ok((answer.frames.into_vec(), socket.ok_or_else(silent)?)),
+            Some(
+                BatchError::Unsent(cause) | BatchError::Lost(cause) | BatchError::Garbled(cause),
+            ) => Err(cause),
+            Some(BatchError::Expired | BatchError::Stalled) => Err(silent()),
+        }
+    }
+
+    /// Drains and redials every connection, since the address may now lead elsewhere.
+    pub(crate) fn recycle(&self) {
+        self.shared_connections().for_each(Connection::recycle);
+        self.leases.clear();
+    }
+
+    /// Dials the control connection again, so that the next probe shows where the address leads now.
+    pub(crate) fn redial_control(&self) {
+        if let Some(control) = self.control.get() {
+            control.sever_if_stalled();
+            control.recycle();
+        }
+    }
+
+    /// Gives up on the calls that the server is not answering.
+    pub(crate) fn sever(&self) {
+        self.pool.iter().for_each(Connection::sever_if_stalled);
+    }
+
+    /// Lets the calls in flight finish, and closes every connection for good.
+    pub(super) async fn close(&self) {
+        self.leases.close();
+        self.shared_connections().for_each(Connection::retire);
+        for connection in self.shared_connections() {
+            connection.ended().await;
+        }
+    }
+}
+
+/// A small number that no other thread has.
+#[inline]
+pub(crate) fn thread_number() -> usize {
+    static THREADS: AtomicUsize = AtomicUsize::new(0);
+    thread_local!(static NUMBER: Cell<usize> = Cell::new(THREADS.fetch_add(1, Relaxed)));
+    NUMBER.get()
+}

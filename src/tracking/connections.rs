@@ -1,0 +1,145 @@
+//! Keeps a link to each primary as the routing table changes.
+//!
+//! An entry is kept only while its link is the one for its slot.
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use futures::{StreamExt, stream};
+
+use super::{
+    connection::{TrackingConnection, ping_interval},
+    store::Store,
+};
+use crate::{
+    node::{NodeRegistry, RoutingTable, Target},
+    slot,
+};
+
+pub(super) struct TrackingConnections {
+    pub(super) registry: Arc<NodeRegistry>,
+    pub(super) store: Arc<Store>,
+    table: ArcSwap<Table>,
+}
+
+#[derive(Default)]
+struct Table {
+    links: Vec<Arc<TrackingConnection>>,
+    /// The index in `links` for each slot. Outside a cluster there is only slot 0.
+    by_slot: Vec<Option<u16>>,
+}
+
+impl Table {
+    fn link(&self, slot: u16) -> Option<&Arc<TrackingConnection>> {
+        let index = (*self.by_slot.get(usize::from(slot))?)?;
+        self.links.get(usize::from(index))
+    }
+}
+
+impl TrackingConnections {
+    pub(super) fn new(registry: Arc<NodeRegistry>, store: Arc<Store>) -> Self {
+        Self { registry, store, table: ArcSwap::default() }
+    }
+
+    pub(super) fn link(&self, slot: u16) -> Option<Arc<TrackingConnection>> {
+        self.table.load().link(slot).cloned()
+    }
+
+    pub(super) fn all(&self) -> Vec<Arc<TrackingConnection>> {
+        self.table.load().links.clone()
+    }
+
+    /// The one writer of the table. It brings it up to date at once, and gives the task that keeps
+    /// it so. When that ends, even by its runtime shutting down, nothing is covered any more.
+    pub(super) fn follow(self: Arc<Self>) -> impl Future<Output = ()> {
+        self.review(&self.registry.table());
+        let links = Following(self);
+        async move {
+            let links = &links;
+            tokio::select! {
+                biased;
+                () = links.0.follow_tables() => {}
+                () = links.0.keep_pinging() => {}
+            }
+        }
+    }
+
+    async fn follow_tables(&self) {
+        while !self.registry.is_closed() {
+            let published = self.registry.published();
+            self.review(&self.registry.table());
+            if !self.registry.is_closed() {
+                published.await;
+            }
+        }
+    }
+
+    /// Never ends. A silent server does not delay the others' next PING.
+    async fn keep_pinging(&self) {
+        // A little early, so that the answer comes before the lease ends, and the idle connection adds
+        // no PING of its own.
+        let pause = ping_interval(self.registry.config()) * 9 / 10;
+        let rounds = stream::repeat(pause).then(tokio::time::sleep);
+        let links = rounds.flat_map(|()| stream::iter(self.all()));
+        links.for_each_concurrent(None, TrackingConnection::ping).await;
+    }
+
+    fn review(&self, table: &RoutingTable) {
+        let old = self.table.load_full();
+        let mut new = Table::default();
+        let mut last = 0;
+        for slot in 0..if table.is_clustered() { slot::COUNT } else { 1 } {
+            let index = table.primary(slot).map(|primary| {
+                if !new.links.get(last).is_some_and(|link| leads_to(link, primary)) {
+                    last = self.place(primary, &old, &mut new.links);
+                }
+                last as u16
+            });
+            new.by_slot.push(index);
+        }
+        let links = |table: &Table| table.links.iter().map(Arc::as_ptr).collect::<Vec<_>>();
+        if new.by_slot == old.by_slot && links(&new) == links(&old) {
+            return;
+        }
+        let new = Arc::new(new);
+        self.table.store(new.clone());
+        self.store.drop_where(|feed, slot| {
+            !new.link(slot).is_some_and(|link| Arc::ptr_eq(link.feed(), feed))
+        });
+        let stays = |link: &&Arc<TrackingConnection>| {
+            new.links.iter().any(|other| Arc::ptr_eq(link, other))
+        };
+        old.links.iter().filter(|link| !stays(link)).for_each(|link| link.abandon());
+    }
+
+    /// The index in `links` of the one for `primary`, which is added if need be.
+    fn place(
+        &self,
+        primary: &Target,
+        old: &Table,
+        links: &mut Vec<Arc<TrackingConnection>>,
+    ) -> usize {
+        links.iter().position(|link| leads_to(link, primary)).unwrap_or_else(|| {
+            let kept = old.links.iter().find(|link| leads_to(link, primary)).cloned();
+            links.push(
+                kept.unwrap_or_else(|| {
+                    TrackingConnection::open(&self.registry, &self.store, primary)
+                }),
+            );
+            links.len() - 1
+        })
+    }
+}
+
+/// An address that now stands for another server gets another link.
+fn leads_to(link: &TrackingConnection, primary: &Target) -> bool {
+    Arc::ptr_eq(&link.server.node, &primary.node) && link.server.identity == primary.identity
+}
+
+struct Following(Arc<TrackingConnections>);
+
+impl Drop for Following {
+    fn drop(&mut self) {
+        self.0.review(&RoutingTable::default());
+    }
+}

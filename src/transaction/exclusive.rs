@@ -1,0 +1,296 @@
+//! A leased connection in a user's hands, and the rules that keep it sound.
+//!
+//! Every command on it gets exactly one reply. Under a WATCH, once anything has gone wrong that
+//! another attempt could cure, nothing more is sent, so EXEC cannot follow a failed read.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use tokio::time::timeout_at;
+
+use crate::{
+    Address, Error, ErrorKind, Outcome, Result,
+    backoff::backoff,
+    command::{Flags, Request},
+    connection::{ReplyFuture, SendOptions, SubmitError, stranger},
+    node::{Lease, Target},
+    request::{
+        Destination, Dispatcher, PAUSE, ReadTarget, ReplicaPolicy, Scope, after, cross_slot,
+    },
+    resp::Args,
+    slot,
+    topology::Identity,
+};
+
+pub(crate) struct ExclusiveConnection {
+    pub(crate) lease: Lease,
+    /// `None` for a dedicated connection.
+    watch: Option<WatchedKeys>,
+    /// Whether the user has sent MULTI and not ended it. Held while a batch is queued.
+    in_multi: Mutex<bool>,
+}
+
+struct WatchedKeys {
+    slot: Option<u16>,
+    /// The watched keys, if an ASK led here. This node cannot speak for any others.
+    asked_for: Option<Vec<Vec<u8>>>,
+    stage: Mutex<WatchState>,
+}
+
+/// How far one attempt at an optimistic transaction has come.
+#[derive(Clone)]
+pub(crate) enum WatchState {
+    Reading,
+    /// EXEC is on its way, or its outcome is unknown.
+    Committing,
+    Committed,
+    /// Another client changed a watched key.
+    Beaten,
+    /// Nothing was written, and another attempt may succeed; at `asked`, if that is given.
+    Spoiled {
+        cause: Error,
+        asked: Option<Address>,
+    },
+    Over,
+}
+
+fn misuse(message: &'static str) -> Error {
+    Error::new(ErrorKind::Usage, message)
+}
+
+impl ExclusiveConnection {
+    /// For the keys of `watch`, which are in `slot`.
+    pub(crate) fn watching(
+        lease: Lease,
+        watch: &Request,
+        slot: Option<u16>,
+        asking: bool,
+    ) -> Arc<Self> {
+        let asked_for = asking.then(|| watch.keys().map(<[u8]>::to_vec).collect());
+        Self::new(
+            lease,
+            Some(WatchedKeys { slot, asked_for, stage: Mutex::new(WatchState::Reading) }),
+        )
+    }
+
+    fn new(lease: Lease, watch: Option<WatchedKeys>) -> Arc<Self> {
+        lease.set_dirty(true);
+        Arc::new(Self { lease, watch, in_multi: Mutex::new(false) })
+    }
+
+    pub(crate) fn is_watching(&self) -> bool {
+        self.watch.is_some()
+    }
+
+    pub(crate) fn slot(&self) -> Option<u16> {
+        self.watch.as_ref()?.slot
+    }
+
+    /// The node to which each command must say ASKING first, if it must.
+    pub(crate) fn asking(&self) -> Option<&Address> {
+        self.watch.as_ref()?.asked_for.as_ref().map(|_| self.lease.server().node.address())
+    }
+
+    /// Moves a watch on to `next`, and gives the stage that it was in.
+    pub(crate) fn advance(&self, next: WatchState) -> Option<WatchState> {
+        self.watch.as_ref().map(|watch| std::mem::replace(&mut *watch.stage.lock(), next))
+    }
+
+    /// Notes a failure that a shared connection would have retried.
+    pub(crate) fn spoil(&self, cause: &Error, asked: Option<Address>, at_exec: bool) {
+        let Some(watch) = &self.watch else { return };
+        let mut stage = watch.stage.lock();
+        let wrote_nothing = match *stage {
+            WatchState::Reading => true,
+            WatchState::Committing => at_exec && cause.outcome() == Outcome::NotApplied,
+            _ => false,
+        };
+        if wrote_nothing {
+            *stage = WatchState::Spoiled { cause: cause.clone(), asked };
+        }
+    }
+
+    /// Whether `request` may be sent here, alone or in a transaction (`atomic`).
+    pub(crate) fn check(&self, request: &Request, atomic: bool) -> Result<()> {
+        let stateful = request.flags.contains(Flags::STATEFUL);
+        if stateful && let Some(why) = upsets_replies(request.spec.name) {
+            return Err(misuse(why));
+        }
+        if stateful && atomic {
+            return Err(misuse("a command that changes the connection cannot be in a transaction"));
+        }
+        let Some(watch) = &self.watch else { return Ok(()) };
+        if stateful && request.spec.name != "WATCH" {
+            return Err(misuse("`watch` manages its connection; use `dedicated` for this command"));
+        }
+        // Scripts and modules' commands may well only read.
+        let writes = request.flags & (Flags::WRITE | Flags::SCRIPT | Flags::UNKNOWN);
+        if writes == Flags::WRITE && !atomic {
+            return Err(misuse(
+                "this write would run unguarded, and again on every attempt; pass it to `commit`",
+            ));
+        }
+        if watch.slot.is_some_and(|slot| request.keys().any(|key| slot::of(key) != slot)) {
+            return Err(cross_slot());
+        }
+        if let Some(asked_for) = &watch.asked_for
+            && !request.keys().all(|key| asked_for.iter().any(|watched| watched == key))
+        {
+            let message = "the slot is migrating, and the keys may be on two nodes";
+            let cause = Error::new(ErrorKind::Redirect, message);
+            self.spoil(&cause, None, false);
+            return Err(cause);
+        }
+        Ok(())
+    }
+
+    /// Queues a batch of `requests` with `submit`, if the state of the connection allows it.
+    /// `submit` is told whether the batch must go alone.
+    pub(crate) fn admit<'r>(
+        &self,
+        requests: impl Iterator<Item = &'r Request>,
+        atomic: bool,
+        submit: impl FnOnce(bool) -> Result<ReplyFuture, SubmitError>,
+    ) -> Result<ReplyFuture, SubmitError> {
+        let refuse = |why| Err(SubmitError::Ended(misuse(why)));
+        let mut was_in_multi = self.in_multi.lock();
+        let mut stage = self.watch.as_ref().map(|watch| watch.stage.lock());
+        match stage.as_deref() {
+            None if atomic && *was_in_multi => {
+                return refuse("a MULTI is open on this connection; send EXEC or DISCARD first");
+            }
+            None | Some(WatchState::Reading) => {}
+            Some(WatchState::Spoiled { cause, .. }) => {
+                return Err(SubmitError::Ended(cause.clone()));
+            }
+            Some(WatchState::Over) => return refuse("this handle's `watch` has ended"),
+            Some(_) if atomic => return refuse("a `watch` closure can commit only once"),
+            Some(_) => {}
+        }
+        let (mut in_multi, mut alone) = (*was_in_multi, *was_in_multi);
+        for (place, request) in requests.enumerate() {
+            match request.spec.name {
+                "MULTI" => in_multi = true,
+                "EXEC" | "DISCARD" | "RESET" => in_multi = false,
+                // Redis 8 sends no reply at all to a failed login that follows another command.
+                "AUTH" | "HELLO" if in_multi || place > 0 || self.lease.connection().load() > 0 => {
+                    return refuse("AUTH and HELLO must be sent while nothing else is pending");
+                }
+                "AUTH" | "HELLO" => alone = true,
+                _ => {}
+            }
+        }
+        let reply_future = submit(alone)?;
+        *was_in_multi = in_multi;
+        if let (Some(stage), true) = (&mut stage, atomic) {
+            **stage = WatchState::Committing;
+        }
+        Ok(reply_future)
+    }
+
+    /// Whether the server said within `timeout` that the idle connection now watches nothing.
+    pub(crate) async fn unwatch(&self, timeout: Duration) -> bool {
+        let connection = self.lease.connection();
+        let options = SendOptions::internal(after(Instant::now(), timeout), Identity::UNKNOWN);
+        if connection.load() > 0 {
+            return false;
+        }
+        match connection.submit(options, None, |writer| writer.push(&Args::of(["UNWATCH"]))) {
+            Ok(reply_future) => {
+                reply_future.await.frames.first().is_some_and(|frame| frame == "+OK\r\n")
+            }
+            Err(_) => false,
+        }
+    }
+}
+
+/// Why no connection can take the command `name`, which does not get exactly one reply.
+fn upsets_replies(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "SUBSCRIBE" | "PSUBSCRIBE" | "SSUBSCRIBE" | "UNSUBSCRIBE" | "PUNSUBSCRIBE"
+        | "SUNSUBSCRIBE" => {
+            "messages are not replies; use `subscribe`, `psubscribe` or `ssubscribe`"
+        }
+        "CLIENT REPLY" => "every command needs its reply; use a pipeline to save round trips",
+        "MONITOR" | "SYNC" | "PSYNC" | "REPLCONF" | "SCRIPT DEBUG" | "CLUSTER SYNCSLOTS" => {
+            "after this command the server no longer answers each command once; use redis-cli"
+        }
+        _ => return None,
+    })
+}
+
+impl Dispatcher {
+    /// A connection that is never reused, whatever is done on it.
+    pub(crate) async fn dedicate(&self, scope: &Scope) -> Result<Arc<ExclusiveConnection>> {
+        let deadline = after(Instant::now(), self.registry.config().timeout);
+        Ok(ExclusiveConnection::new(self.lease(scope, None, None, deadline).await?, None))
+    }
+
+    /// An open connection to the node `named`, or else to the one that `scope` picks for `slot`.
+    pub(crate) async fn lease(
+        &self,
+        scope: &Scope,
+        slot: Option<u16>,
+        named: Option<&Address>,
+        deadline: Instant,
+    ) -> Result<Lease> {
+        let (slot, named) = match &scope.destination {
+            Destination::ByKeys => (slot, named),
+            Destination::Shard(aimed) => (slot.or(Some(*aimed)), named),
+            Destination::Node(node, _) => (slot, Some(node)),
+            Destination::Lease(_) => {
+                return Err(misuse("this handle already has a connection of its own"));
+            }
+        };
+        let policy = if scope.read_target == ReadTarget::Replica {
+            ReplicaPolicy::Any
+        } else {
+            ReplicaPolicy::PrimaryOnly
+        };
+        let mut failures = 0;
+        loop {
+            let published = self.registry.published();
+            if self.gate.is_shut() {
+                return Err(Error::closed());
+            }
+            let server = {
+                let table = self.registry.table();
+                match named {
+                    Some(address) => Ok(self.server_at(&table, scope, address)),
+                    None => self
+                        .route(&table, scope, slot, &[], policy, || fastrand::usize(..))
+                        .map(|route| route.server.clone())
+                        .ok_or_else(|| self.unroutable(&table, slot)),
+                }
+            };
+            let cause = match async { self.open(&server?, deadline).await }.await {
+                Ok(lease) => return Ok(lease),
+                Err(cause) => cause,
+            };
+            failures += 1;
+            let resume = Instant::now() + backoff(failures, PAUSE);
+            let hopeless = matches!(cause.kind(), ErrorKind::Auth | ErrorKind::Config);
+            if hopeless || self.registry.config().fail_fast || resume >= deadline {
+                return Err(cause);
+            }
+            self.registry.request_refresh();
+            let _ = timeout_at(resume.into(), published).await;
+        }
+    }
+
+    async fn open(&self, server: &Target, deadline: Instant) -> Result<Lease> {
+        let lease = Lease::take(server, deadline).await?;
+        let trouble = |kind, message| Error::new(kind, message).with_node(server.node.address());
+        let hello = timeout_at(deadline.into(), lease.connection().hello())
+            .await
+            .map_err(|_| trouble(ErrorKind::Timeout, "timed out while connecting"))??;
+        if !server.identity.is_met_by(hello.identity) {
+            lease.set_dirty(true);
+            return Err(stranger().with_node(server.node.address()));
+        }
+        Ok(lease)
+    }
+}

@@ -7,11 +7,13 @@ use std::{
     pin::{Pin, pin},
     sync::atomic::Ordering::Relaxed,
     task::{Context, Poll, Waker, ready},
-    time::Instant,
 };
 
 use bytes::{Buf, Bytes};
-use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::{
+    io::{AsyncWrite, AsyncWriteExt},
+    time::Instant,
+};
 
 use super::{
     dial::{ServerHello, Transport},

@@ -3,11 +3,12 @@
 //! `pending` mirrors the order on the wire. A caller that leaves gives up its slot, never its
 //! place in that order.
 
-use std::{collections::VecDeque, mem, sync::Arc, task::Waker, time::Instant};
+use std::{collections::VecDeque, mem, sync::Arc, task::Waker};
 
 use bytes::{Buf, Bytes};
 use slab::Slab;
 use smallvec::SmallVec;
+use tokio::time::Instant;
 
 use super::{
     abandoned::{Abandoned, RemoteSocket},

@@ -66,7 +66,7 @@ async fn renew(shared: &Arc<Shared>, hello: &ServerHello) -> Result<Option<Insta
 
 /// Sends `command` past the hold. `None` if the server stalls.
 async fn ask(shared: &Arc<Shared>, command: &Args) -> Option<Bytes> {
-    let deadline = std::time::Instant::now() + shared.connector.dialer.config().timeout;
+    let deadline = Instant::now() + shared.connector.dialer.config().timeout;
     let options = SendOptions { alone: true, ..SendOptions::internal(deadline, Identity::UNKNOWN) };
     let mut slot = None;
     shared.update(|queue, wakers| {

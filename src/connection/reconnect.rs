@@ -1,13 +1,9 @@
 //! A connection's task: dial, drive, pause, dial again. It alone changes the reported state, so
 //! the state cannot disagree with the socket.
 
-use std::{
-    future::poll_fn,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{future::poll_fn, sync::Arc, time::Duration};
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{
     dial::{ServerHello, Transport},

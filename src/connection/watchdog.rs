@@ -5,10 +5,10 @@ use std::{
     pin::Pin,
     sync::atomic::Ordering::Relaxed,
     task::{Context, Poll, Waker},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use tokio::time::Sleep;
+use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::{
     BatchError, SendOptions,
@@ -44,7 +44,7 @@ impl Watchdog {
         let now = Instant::now();
         let ping_after = config.ping_interval;
         Self {
-            timer: Box::pin(tokio::time::sleep_until((now + ping_after).into())),
+            timer: Box::pin(sleep_until(now + ping_after)),
             progress: now,
             stall: None,
             // On a long link, an ordinary round trip must not pass for a stall.
@@ -86,7 +86,6 @@ impl Watchdog {
     /// instead of being moved for every batch.
     #[inline]
     pub(super) fn poll_until(&mut self, cx: &mut Context<'_>, due: Instant) -> Poll<()> {
-        let due = due.into();
         if due < self.timer.deadline() || (self.timer.is_elapsed() && due > self.timer.deadline()) {
             self.timer.as_mut().reset(due);
         }

@@ -4,12 +4,10 @@
 //! asked. A replica that has reached a sample holds that epoch. Lag is the age of the first sample it
 //! has not reached, so a group in which nothing is written does not lag.
 
-use std::{
-    ops::RangeInclusive,
-    time::{Duration, Instant},
-};
+use std::{ops::RangeInclusive, time::Duration};
 
 use foldhash::{HashMap, HashSet};
+use tokio::time::Instant;
 
 use super::token::{Position, WriteToken};
 use crate::{

@@ -1,10 +1,8 @@
 //! Works out what kind of deployment the seeds belong to, and refreshes it in the way that suits.
 
-use std::{
-    future::pending,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{future::pending, sync::Arc, time::Duration};
+
+use tokio::time::Instant;
 
 use super::{
     cluster::{ClusterSource, NOT_A_CLUSTER},

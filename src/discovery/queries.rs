@@ -3,15 +3,12 @@
 //! A caller waits only as long as it cares to. A question to a silent server stays open, so the
 //! server is not asked again, and its answer is still read when it comes.
 
-use std::{
-    future::pending,
-    time::{Duration, Instant},
-};
+use std::{future::pending, time::Duration};
 
 use foldhash::HashSet;
 use tokio::{
     task::JoinSet,
-    time::{timeout, timeout_at},
+    time::{Instant, timeout, timeout_at},
 };
 
 use crate::Address;
@@ -68,7 +65,7 @@ impl<T: Send + 'static> Queries<T> {
         if self.is_idle() {
             return None;
         }
-        match timeout_at(deadline.into(), self.next()).await {
+        match timeout_at(deadline, self.next()).await {
             Ok(answer) => Some(answer),
             Err(_) => timeout(LAST_LOOK, self.next()).await.ok(),
         }

@@ -3,7 +3,9 @@
 //! The rate of refreshes depends on time alone, however many callers ask for one. Fences are paid for
 //! by the commands that users send.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 /// The least time between refreshes, before jitter.
 const FAST: Duration = Duration::from_millis(25);

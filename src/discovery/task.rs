@@ -1,16 +1,13 @@
 //! The discovery task: one loop that refreshes, fences and publishes.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use foldhash::HashSet;
 use parking_lot::Mutex;
 use tokio::{
     sync::{broadcast, mpsc, oneshot},
     task::JoinSet,
-    time::sleep_until,
+    time::{Instant, sleep_until},
 };
 
 use super::{
@@ -76,7 +73,7 @@ impl DiscoveryTask {
         while self.found.topology.members().any(|member| member.health == Health::Lagging)
             && let Some(at) = self.found.recheck.filter(|at| at.max(&Instant::now()) < &limit)
         {
-            sleep_until(at.into()).await;
+            sleep_until(at).await;
             self.recheck().await;
         }
         Ok(())
@@ -102,17 +99,17 @@ impl DiscoveryTask {
                 }
                 () = registry.refresh_requested(), if !refresh_wanted => refresh_wanted = true,
                 () = self.source.changed() => refresh_wanted = true,
-                () = sleep_until(refresh_at.into()) => {
+                () = sleep_until(refresh_at) => {
                     let outcome = self.refresh(std::mem::take(&mut refresh_wanted)).await.and_then(|()| self.verdict());
                     // A caller that has gone needs no answer.
                     waiting.drain(..).for_each(|done| drop(done.send(outcome.clone())));
                 }
                 () = registry.fence_wanted(), if !fence_wanted && registry.stamps().is_some() => fence_wanted = true,
-                () = sleep_until(self.schedule.fence_after.into()), if fence_wanted => {
+                () = sleep_until(self.schedule.fence_after), if fence_wanted => {
                     fence_wanted = false;
                     self.fence().await;
                 }
-                () = sleep_until(recheck_at.unwrap_or(refresh_at).into()), if recheck_at.is_some() => self.recheck().await,
+                () = sleep_until(recheck_at.unwrap_or(refresh_at)), if recheck_at.is_some() => self.recheck().await,
                 () = self.prober.straggler() => self.publish(false),
                 Some(_) = self.replaced_checks.join_next() => {}
             }

@@ -4,12 +4,10 @@
 //! process at an address inherits none. Only the user's seeds can lead to a deployment with no known
 //! id, and there a stranger and a rebuilt deployment look alike, so the move waits for evidence.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use foldhash::HashMap;
+use tokio::time::Instant;
 
 use crate::{Address, topology::Id};
 

@@ -3,18 +3,15 @@
 //! A connection returns to the pool only when it is idle and clean. Otherwise it is closed, which
 //! also makes the server forget a blocked command.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Instant,
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use parking_lot::Mutex;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
-    time::timeout_at,
+    time::{Instant, timeout_at},
 };
 
 use super::{pool::Node, routing_table::Target};
@@ -68,7 +65,7 @@ impl Lease {
             );
             Error::new(ErrorKind::Connection, message).with_node(address)
         };
-        let permit = timeout_at(deadline.into(), leases.permits.clone().acquire_owned()).await;
+        let permit = timeout_at(deadline, leases.permits.clone().acquire_owned()).await;
         let permit = permit.map_err(exhausted)?;
         let permit = permit.map_err(|_| Error::closed())?;
         let reused = std::iter::from_fn(|| leases.idle.lock().pop())

@@ -9,7 +9,7 @@ use std::{
             Ordering::{Relaxed, SeqCst},
         },
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use arc_swap::{ArcSwap, Guard};
@@ -18,6 +18,7 @@ use parking_lot::Mutex;
 use tokio::{
     runtime::Handle,
     sync::{Notify, futures::Notified},
+    time::Instant,
 };
 
 use super::{pool::Node, routing_table::RoutingTable, written_servers::WrittenServers};

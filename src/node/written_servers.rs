@@ -3,13 +3,14 @@
 
 use std::{
     sync::{Arc, Weak, atomic::Ordering::Relaxed},
-    thread::{self, ThreadId},
-    time::{Duration, Instant},
+    thread,
+    thread::ThreadId,
+    time::Duration,
 };
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use tokio::task;
+use tokio::{task, time::Instant};
 
 use super::{pool::Node, routing_table::RoutingTable};
 use crate::{

@@ -7,11 +7,12 @@ use std::{
     pin::{Pin, pin},
     sync::Arc,
     task::{Context, Poll},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use foldhash::HashMap;
 use futures::FutureExt;
+use tokio::time::Instant;
 
 use super::{
     hub::Hub,
@@ -108,7 +109,7 @@ impl Reconciler {
                 registry.request_refresh();
             }
 
-            let timer = async { tokio::time::sleep_until(due?.into()).map(Some).await };
+            let timer = async { tokio::time::sleep_until(due?).map(Some).await };
             new_table = tokio::select! {
                 biased;
                 () = &mut published => true,

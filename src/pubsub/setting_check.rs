@@ -4,12 +4,10 @@
 //! read before each keyspace subscription is sent, and again every `ping_interval`. The question
 //! takes the node's control connection, since a RESP2 subscriber cannot ask it.
 
-use std::{
-    task::{Context, Poll},
-    time::Instant,
-};
+use std::task::{Context, Poll};
 
 use futures::{FutureExt, future::BoxFuture};
+use tokio::time::Instant;
 
 use super::{
     ledger::{ConnId, PubSubState},

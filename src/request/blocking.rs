@@ -2,10 +2,10 @@
 //!
 //! A blocked call whose caller has left would still take an element, so its socket is closed.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::future::{FutureExt, join_all};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::{
     dispatcher::{Dispatcher, ReadTarget, Scope},

@@ -3,11 +3,11 @@
 use std::{
     pin::Pin,
     task::{Context, Poll, Waker, ready},
-    time::Instant,
 };
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
+use tokio::time::Instant;
 
 use super::{
     dispatcher::{Dispatcher, Scope},

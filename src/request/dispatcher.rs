@@ -1,8 +1,9 @@
 //! What all of a client's calls share.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use bytes::Bytes;
+use tokio::time::Instant;
 
 use super::{
     call::Call,

@@ -2,13 +2,10 @@
 //! retry loop's bookkeeping. It never sends anything twice: whatever is not a plain success is
 //! handed, with its answer, to that loop.
 
-use std::{
-    slice,
-    task::Waker,
-    time::{Duration, Instant},
-};
+use std::{slice, task::Waker, time::Duration};
 
 use bytes::Bytes;
+use tokio::time::Instant;
 
 use super::{
     dispatcher::{Destination, Dispatcher, ReadTarget, Scope},

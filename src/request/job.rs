@@ -1,15 +1,11 @@
 //! The one retry loop. Each round sends the units that are left, a batch to each server, and
 //! settles their answers; it ends when every unit has a result or the deadline has passed.
 
-use std::{
-    collections::VecDeque,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::future::join_all;
-use tokio::time::{sleep_until, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::{
     dispatcher::{Destination, Dispatcher, Scope},
@@ -233,9 +229,9 @@ impl<'a> Job<'a> {
             // An attempt that the deadline overtakes would turn a clear refusal into an unknown
             // outcome, so none starts at the last moment.
             if until + PAUSE.min((self.deadline - self.started) / 10) >= self.deadline {
-                Box::pin(sleep_until(self.deadline.into())).await;
+                Box::pin(sleep_until(self.deadline)).await;
             } else {
-                let _ = Box::pin(timeout_at(until.into(), registry.published())).await;
+                let _ = Box::pin(timeout_at(until, registry.published())).await;
             }
         }
         if registry.is_closed() {

@@ -2,9 +2,10 @@
 //!
 //! A unit is sent again only if it cannot have run, or running twice does no harm.
 
-use std::{collections::VecDeque, time::Instant};
+use std::collections::VecDeque;
 
 use bytes::Bytes;
+use tokio::time::Instant;
 
 use super::{
     blocking,

@@ -1,14 +1,11 @@
 //! Takes one batch to one server and brings back the answer. It does not retry.
 
-use std::{
-    sync::{Arc, LazyLock, OnceLock},
-    time::Instant,
-};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 use futures::future::join_all;
-use tokio::time::timeout_at;
+use tokio::time::{Instant, timeout_at};
 
 use super::{
     dispatcher::Destination,
@@ -161,7 +158,7 @@ impl Job<'_> {
         let stall = Instant::now() + config.stall_timeout;
         let until = if config.fail_fast { stall.min(self.deadline) } else { self.deadline };
         let ended = join_all(node.with_overdue_writes(own).map(Connection::overdue_writes_end));
-        timeout_at(until.into(), ended)
+        timeout_at(until, ended)
             .await
             .map(drop)
             .map_err(|_| Error::new(ErrorKind::Connection, NOT_ANSWERING).with_node(node.address()))
@@ -310,7 +307,7 @@ impl Job<'_> {
             tokio::select! {
                 biased;
                 () = self.replaced(batch) => return Err(cause),
-                waited = timeout_at(until.into(), changed) => if waited.is_err() { return Err(cause) },
+                waited = timeout_at(until, changed) => if waited.is_err() { return Err(cause) },
             }
         }
     }

@@ -1,13 +1,14 @@
 //! Lets a hand-written cursor loop see everything. The cursor that the caller gets is a random
 //! number that stands for a [`ScanState`] kept here, so it survives failovers and spans a cluster.
 
-use std::{hash::BuildHasher, num::NonZeroUsize, time::Instant};
+use std::{hash::BuildHasher, num::NonZeroUsize};
 
 use bytes::Bytes;
 use foldhash::fast::RandomState;
 use futures::future::join_all;
 use lru::LruCache;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::state::{ScanState, cursor_position};
 use crate::{

@@ -3,9 +3,8 @@
 //! Pages take the usual request path, with its retries and redirects. A page that was read with
 //! another server's cursor is thrown away, and the pass starts again where the data now is.
 
-use std::time::Instant;
-
 use bytes::Bytes;
+use tokio::time::Instant;
 
 use super::{
     coverage::{Coverage, NextNode},

@@ -8,10 +8,9 @@ mod export;
 mod span;
 mod stats;
 
-use std::{
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
-    time::Instant,
-};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use tokio::time::Instant;
 
 pub(crate) use self::span::CallSpan;
 pub use self::stats::{NodeStats, Stats};

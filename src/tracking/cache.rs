@@ -5,13 +5,16 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use bytes::Bytes;
 use crossbeam_utils::CachePadded;
 use futures::future::{FutureExt, join_all};
-use tokio::{task::AbortHandle, time::timeout_at};
+use tokio::{
+    task::AbortHandle,
+    time::{Instant, timeout_at},
+};
 
 use super::{
     connections::TrackingConnections,
@@ -72,7 +75,7 @@ impl Cache {
                 return Err(Error::closed());
             }
             let links = self.links.all();
-            let asked = links.iter().map(|link| timeout_at(deadline.into(), link.verify(deadline)));
+            let asked = links.iter().map(|link| timeout_at(deadline, link.verify(deadline)));
             let mut agreed = false;
             for verdict in join_all(asked).await.into_iter().flatten() {
                 match verdict.map_err(|error| (error.kind(), error)) {
@@ -185,7 +188,7 @@ impl Cache {
 
         // The fill may be another caller's, with another start and another deadline.
         let error = |error| BatchReply { error: Some(error), ..BatchReply::default() };
-        let answer = match timeout_at(deadline.into(), fill).await {
+        let answer = match timeout_at(deadline, fill).await {
             Ok(Fetched::Reply { frame, expires }) if started <= expires => return Ok(frame),
             Ok(Fetched::Refused(frame)) => BatchReply { frames: [frame].into(), error: None },
             Ok(Fetched::Broke(garbled @ BatchError::Garbled(_))) => error(garbled),

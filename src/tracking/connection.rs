@@ -9,15 +9,13 @@ use std::{
         Arc, LazyLock,
         atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use bytes::Bytes;
+use tokio::time::Instant;
 
-use super::{
-    expiry::Now,
-    store::{Feed, Store},
-};
+use super::store::{Feed, Store};
 use crate::{
     Config, Error, ErrorKind, Protocol, Reader, Result,
     connection::{
@@ -79,7 +77,7 @@ impl TrackingConnection {
         let invalidations = Arc::new(InvalidationListener {
             registry: registry.clone(),
             store: store.clone(),
-            feed: Arc::default(),
+            feed: Arc::new(Feed::new()),
             session: AtomicU64::new(1),
             hears: AtomicBool::new(false),
             dragonfly: AtomicBool::new(false),
@@ -144,14 +142,14 @@ impl TrackingConnection {
             patience,
             ..SendOptions::internal(deadline, self.server.identity)
         };
-        let sent = Now::read();
+        let sent = Instant::now();
         let reply_future = self.connection.submit(options, None, commands);
         let reply_future = reply_future.map_err(|_| {
             BatchError::Unsent(self.trouble("the tracking connection is not ready"))
         })?;
         let answer = reply_future.await;
         answer.error.map_or(Ok(()), Err)?;
-        self.invalidations.feed.lease.extend(sent, self.max_staleness());
+        self.invalidations.feed.extend(sent + self.max_staleness());
         Ok(answer.frames.into_vec())
     }
 
@@ -167,7 +165,7 @@ impl TrackingConnection {
         let answers = self.connection.open_hello().is_some_and(|it| it.answers_ping);
         if answers && self.connection.is_responsive() {
             let deadline = Instant::now() + self.max_staleness();
-            // A failure lets the lease run out, and the connection deals with its cause.
+            // A failure lets the entries expire, and the connection deals with its cause.
             _ = self.ask(deadline, OnStall::Leave, |batch| batch.push(&Args::of(["PING"]))).await;
         }
     }

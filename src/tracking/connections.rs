@@ -76,7 +76,7 @@ impl TrackingConnections {
 
     /// Never ends. A silent server does not delay the others' next PING.
     async fn keep_pinging(&self) {
-        // A little early, so that the answer comes before the lease ends, and the idle connection adds
+        // A little early, so that the answer comes before the entries expire, and the idle connection adds
         // no PING of its own.
         let pause = ping_interval(self.registry.config()) * 9 / 10;
         let rounds = stream::repeat(pause).then(tokio::time::sleep);

@@ -3,10 +3,11 @@
 //! Servers announce an expiry late or, like Dragonfly, never. So TTLs are asked before the command
 //! and counted from before they were sent: the cache's idea of an expiry is never the later one.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::join_all;
+use tokio::time::Instant;
 
 use super::{
     connection::{TRACKING_ON, TrackingConnection, TrackingSession},

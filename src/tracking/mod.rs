@@ -7,7 +7,6 @@ mod api;
 mod cache;
 mod connection;
 mod connections;
-mod expiry;
 mod fill;
 mod options;
 mod store;

@@ -11,7 +11,7 @@ use std::{
         Arc, PoisonError,
         atomic::{AtomicU64, Ordering::SeqCst},
     },
-    time::Instant,
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -20,11 +20,9 @@ use foldhash::{HashMap, fast::RandomState};
 use futures::future::{BoxFuture, FutureExt, Shared, WeakShared};
 use quick_cache::{Lifecycle, Weighter, unsync};
 use smallvec::SmallVec;
+use tokio::time::Instant;
 
-use super::{
-    CacheStats,
-    expiry::{Expiry, Now, ValidUntil},
-};
+use super::CacheStats;
 use crate::{command::Request, connection::BatchError};
 
 /// What an entry takes beyond its command and reply: itself, a reference count, and the
@@ -53,13 +51,28 @@ pub(super) enum Fetched {
 pub(super) type Fetch = BoxFuture<'static, Fetched>;
 
 /// Stands for the connection on which an entry's invalidation will arrive.
-#[derive(Default)]
 pub(super) struct Feed {
     /// The invalidations for this many of the store's barriers have been read.
     cleared: AtomicU64,
-    /// Until when its entries may be served. Each answer that it brings extends this, so entries
-    /// end by the clock when the server is silent or nothing reads the socket.
-    pub(super) lease: ValidUntil,
+    /// For how many nanoseconds after `opened` its entries may be served. Each answer extends this, so
+    /// entries end by the clock when the server is silent or nothing reads the socket.
+    valid_for: AtomicU64,
+    opened: Instant,
+}
+
+impl Feed {
+    pub(super) fn new() -> Self {
+        Self { cleared: AtomicU64::new(0), valid_for: AtomicU64::new(0), opened: Instant::now() }
+    }
+
+    pub(super) fn extend(&self, until: Instant) {
+        self.valid_for.fetch_max((until - self.opened).as_nanos() as u64, SeqCst);
+    }
+
+    #[inline]
+    fn valid_until(&self) -> Instant {
+        self.opened + Duration::from_nanos(self.valid_for.load(SeqCst))
+    }
 }
 
 /// What an entry or a fill is for, and what it depends on.
@@ -73,7 +86,7 @@ struct Subject {
 struct Entry {
     subject: Subject,
     frame: Bytes,
-    expiry: Expiry,
+    expires: Instant,
 }
 
 struct PendingFill {
@@ -178,8 +191,8 @@ impl Store {
         let id = self.hash(&command);
         let mut state = self.write();
         let barriers = self.barriers.load(SeqCst);
-        if let Some(Entry { frame, expiry, .. }) = state.entry(id, &command, barriers) {
-            let reply = Fetched::Reply { frame: frame.clone(), expires: expiry.at };
+        if let Some(Entry { frame, expires, .. }) = state.entry(id, &command, barriers) {
+            let reply = Fetched::Reply { frame: frame.clone(), expires: *expires };
             return Some(std::future::ready(reply).boxed().shared());
         }
         if let Some(pending) = state.pending.get(&id)
@@ -282,10 +295,9 @@ impl StoreState {
 
     #[inline]
     fn entry(&self, id: u64, command: &[u8], barriers: u64) -> Option<&Entry> {
-        let entry @ Entry { subject, expiry, .. } = &**self.entries.get(&id)?;
-        let (now, feed) = (Now::read(), &subject.feed);
-        let holds =
-            expiry.is_ahead(now) && feed.lease.holds(now) && feed.cleared.load(SeqCst) >= barriers;
+        let entry @ Entry { subject, expires, .. } = &**self.entries.get(&id)?;
+        let holds = Instant::now() < subject.feed.valid_until().min(*expires)
+            && subject.feed.cleared.load(SeqCst) >= barriers;
         (holds && *subject.command == *command).then_some(entry)
     }
 
@@ -346,10 +358,10 @@ impl FillPermit {
     /// Stores the reply, unless the fill was dropped meanwhile.
     pub(super) fn keep(mut self, frame: &[u8], expires: Instant) {
         // A slice would pin the whole buffer that it was read into.
-        self.end(Some((Bytes::copy_from_slice(frame), Expiry::new(expires))));
+        self.end(Some((Bytes::copy_from_slice(frame), expires)));
     }
 
-    fn end(&mut self, reply: Option<(Bytes, Expiry)>) {
+    fn end(&mut self, reply: Option<(Bytes, Instant)>) {
         let Some(store) = self.store.take() else { return };
         let mut evicted = Vec::new();
         let mut state = store.write();
@@ -360,8 +372,8 @@ impl FillPermit {
         if state.pending.is_empty() {
             state.pending.shrink_to(16);
         }
-        let Some((frame, expiry)) = reply else { return state.unindex(self.id, &subject) };
-        let entry = Box::new(Entry { subject, frame, expiry });
+        let Some((frame, expires)) = reply else { return state.unindex(self.id, &subject) };
+        let entry = Box::new(Entry { subject, frame, expires });
         state.entries.insert_with_lifecycle(self.id, entry, &mut evicted);
         evicted.iter().for_each(|(id, entry)| state.unindex(*id, &entry.subject));
     }

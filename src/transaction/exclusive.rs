@@ -3,13 +3,10 @@
 //! Every command on it gets exactly one reply. Under a WATCH, once anything has gone wrong that
 //! another attempt could cure, nothing more is sent, so EXEC cannot follow a failed read.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::time::timeout_at;
+use tokio::time::{Instant, timeout_at};
 
 use crate::{
     Address, Error, ErrorKind, Outcome, Result,
@@ -277,14 +274,14 @@ impl Dispatcher {
                 return Err(cause);
             }
             self.registry.request_refresh();
-            let _ = timeout_at(resume.into(), published).await;
+            let _ = timeout_at(resume, published).await;
         }
     }
 
     async fn open(&self, server: &Target, deadline: Instant) -> Result<Lease> {
         let lease = Lease::take(server, deadline).await?;
         let trouble = |kind, message| Error::new(kind, message).with_node(server.node.address());
-        let hello = timeout_at(deadline.into(), lease.connection().hello())
+        let hello = timeout_at(deadline, lease.connection().hello())
             .await
             .map_err(|_| trouble(ErrorKind::Timeout, "timed out while connecting"))??;
         if !server.identity.is_met_by(hello.identity) {

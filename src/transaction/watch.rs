@@ -3,12 +3,9 @@
 //! Another attempt is made only when the last one cannot have written. A lease returns to the pool
 //! only after the server has said that it watches nothing.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
-use tokio::time::{sleep_until, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::{
     exclusive::{ExclusiveConnection, WatchState},
@@ -144,11 +141,11 @@ impl<'a> WatchLoop<'a> {
         let lost = cause.as_ref().is_some_and(|cause| cause.kind() == ErrorKind::Conflict);
         let first = self.watch.keys().min().filter(|_| self.turn.is_none());
         if let Some(turn) = first.and_then(|key| self.dispatcher.turns.join(key, lost)) {
-            let _ = timeout_at(self.deadline.into(), self.turn.insert(turn).wait()).await;
+            let _ = timeout_at(self.deadline, self.turn.insert(turn).wait()).await;
         } else if cause.is_some() {
             self.failures += 1;
             let resume = Instant::now() + backoff(self.failures, LONGEST_PAUSE);
-            sleep_until(resume.min(self.deadline).into()).await;
+            sleep_until(resume.min(self.deadline)).await;
         }
         cause.filter(|_| Instant::now() >= self.deadline).map_or(Ok(()), Err)
     }

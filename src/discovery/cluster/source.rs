@@ -1,13 +1,10 @@
 //! Refreshes a cluster: takes the slot map from one node, and turns to others only when that node is
 //! silent or its map is in doubt. Nodes that nothing needs are never dialled.
 
-use std::{
-    collections::VecDeque,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use foldhash::HashSet;
+use tokio::time::Instant;
 
 use super::state::ClusterState;
 use crate::{

@@ -3,7 +3,7 @@
 //! A node is ours if its map shares a node id with the one in use. Any other's map is not looked at,
 //! unless [`Trust`] decides to move to that cluster.
 
-use std::time::Instant;
+use tokio::time::Instant;
 
 use crate::{
     Address,

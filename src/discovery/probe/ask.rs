@@ -1,11 +1,9 @@
 //! Asks one server who it is and how far it has come, in the way that it allows.
 
-use std::{
-    io,
-    time::{Duration, Instant},
-};
+use std::{io, time::Duration};
 
 use bytes::Bytes;
+use tokio::time::Instant;
 
 use super::history::Report;
 use crate::{

@@ -2,9 +2,10 @@
 //!
 //! A record's `run` stays the same for as long as one process answers at the address.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use foldhash::HashMap;
+use tokio::time::Instant;
 
 use crate::{
     Address, Error, ErrorKind, Result,

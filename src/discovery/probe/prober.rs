@@ -2,12 +2,10 @@
 //!
 //! A server that falls silent is waited for once. Later rounds go on without it.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use foldhash::{HashMap, HashSet};
+use tokio::time::Instant;
 
 use super::{
     ask::{ProbeOptions, probe},

@@ -1,6 +1,6 @@
 //! How a group learns addresses from its members, confirms them and forgets them.
 
-use std::time::Instant;
+use tokio::time::Instant;
 
 use super::{
     group::{AddressSource, KnownAddress, ReplicationGroup},

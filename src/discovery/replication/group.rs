@@ -4,10 +4,9 @@
 //! An address is only probed. The server there is used, and its own announcements are followed, for
 //! as long as each refresh finds a reason to take it for one of the group.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, time::Duration};
+
+use tokio::time::Instant;
 
 use super::{
     election::{ElectionResult, PrimaryState, elect},

@@ -3,7 +3,7 @@
 //! Sharing an id with a member is the usual one. The others cover servers that are ours and cannot
 //! show it yet: a replica before its first sync, and a primary that has restarted empty.
 
-use std::time::Instant;
+use tokio::time::Instant;
 
 use super::group::{AddressSource, KnownAddress, LastRole, ReplicationGroup};
 use crate::{

@@ -1,9 +1,10 @@
 //! One refresh's answers, sorted into servers: addresses that lead to the same process are merged.
 //! From them come the election's input, the list of replicas and the words for what is wrong.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use foldhash::HashMap;
+use tokio::time::Instant;
 
 use super::{
     election::{Authority, Claimant, ElectionInput, Holdouts, PrimaryState, Standing},

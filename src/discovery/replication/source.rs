@@ -1,11 +1,9 @@
 //! Refreshes a replication group: asks every known address, follows what they announce, and holds the
 //! election.
 
-use std::{
-    future::pending,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{future::pending, sync::Arc, time::Duration};
+
+use tokio::time::Instant;
 
 use super::group::{LayoutUpdate, ReplicationGroup};
 use crate::{

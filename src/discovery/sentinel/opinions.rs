@@ -4,10 +4,9 @@
 //! watches, and from then on by its socket. Among ours, the answer with the highest configuration
 //! epoch counts, and among equals the one that changed last.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, time::Duration};
+
+use tokio::time::Instant;
 
 use crate::{
     Address,

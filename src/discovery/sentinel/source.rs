@@ -1,11 +1,7 @@
 //! Asks the sentinels who the primary is, and listens for their failovers.
 //! An event only prompts the question.
 
-use std::{
-    collections::BTreeMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -13,6 +9,7 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     sync::Notify,
     task::AbortHandle,
+    time::Instant,
 };
 
 use super::opinions::SentinelReport;

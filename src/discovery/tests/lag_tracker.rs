@@ -1,6 +1,8 @@
 //! Lag and freshness, on a clock that the test holds.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use crate::{
     Address, WriteToken,

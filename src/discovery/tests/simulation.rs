@@ -7,6 +7,7 @@
 use std::{iter::once, time::Duration};
 
 use fastrand::Rng;
+use tokio::time::Instant;
 
 use super::world::{State, World, Write};
 use crate::{
@@ -40,7 +41,7 @@ struct Run<'a> {
     world: World,
     /// The true primary, and since when it has been that or been without a pause.
     truth: usize,
-    steady_since: std::time::Instant,
+    steady_since: Instant,
     group: ReplicationGroup,
     probes: ProbeHistory,
     lag_tracker: LagTracker,

@@ -2,9 +2,10 @@
 //!
 //! One seed always stays ours, dead or alive, since the client has to follow if they all move.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fastrand::Rng;
+use tokio::time::Instant;
 
 use super::{simulation::schedules, world::State};
 use crate::{

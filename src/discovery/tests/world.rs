@@ -1,6 +1,8 @@
 //! A model of a replication group, for the simulation: processes, their logs and their links.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use crate::{
     Address, Error, ErrorKind, Result,

@@ -81,7 +81,7 @@ pub(super) fn slots_with(topology: &Topology, slot: u16) -> &[RangeInclusive<u16
     slots.unwrap_or(&[0..=u16::MAX])
 }
 
-async fn probe(breaker: Weak<Breaker>, primary: Client, key: Vec<u8>, budget: Duration) {
+pub(crate) async fn probe(breaker: Weak<Breaker>, primary: Client, key: Vec<u8>, budget: Duration) {
     loop {
         tokio::time::sleep(PROBE_INTERVAL).await;
         let answer = primary.strlen(&key).timeout(budget).await;

@@ -4,15 +4,12 @@
 //! emptied its entry. A doubt is never forgotten: one that no longer fits spreads to every key of
 //! its page, for as long as an entry can live.
 
-use std::{
-    hash::BuildHasher,
-    mem::take,
-    time::{Duration, Instant},
-};
+use std::{hash::BuildHasher, mem::take, time::Duration};
 
 use foldhash::fast::RandomState;
 use lru::LruCache;
 use parking_lot::{Mutex, MutexGuard};
+use tokio::time::Instant;
 
 use super::entry::{Mark, Version};
 

@@ -11,12 +11,13 @@ use std::{
     collections::{HashSet, VecDeque},
     fmt,
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use bytes::Bytes;
 use futures::Stream;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 pub use self::delivery::Delivery;
 use self::{

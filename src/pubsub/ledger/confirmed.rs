@@ -3,7 +3,9 @@
 //! Each command names one topic and so has one answer. A confirmation is matched by kind and name,
 //! and an error belongs to the oldest command that has no answer.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::{ConnId, PubSubState, RegistrationState, Sending};
 use crate::{

@@ -8,10 +8,11 @@ mod notifications;
 mod plan;
 mod wanted;
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
+use tokio::time::Instant;
 
 use self::notifications::Sending;
 use super::{Gap, Topic, TopicKind, placement::SocketKey, subscribers::Subscribers, topic::Verb};

@@ -3,7 +3,9 @@
 //! A topic whose server does not is subscribed to all the same. Its subscribers get an error, and
 //! no gap until every one of its servers sends them.
 
-use std::{mem::take, time::Instant};
+use std::mem::take;
+
+use tokio::time::Instant;
 
 use super::{ConnId, PubSubState, TopicState};
 use crate::{

@@ -3,12 +3,10 @@
 //! A topic has at most one command in flight on a connection, chosen from its state at the time of
 //! sending, so an old wish cannot overtake a new one.
 
-use std::{
-    mem::take,
-    time::{Duration, Instant},
-};
+use std::{mem::take, time::Duration};
 
 use smallvec::SmallVec;
+use tokio::time::Instant;
 
 use super::{Conn, ConnId, Outage, PubSubState, Registration, RegistrationState, Sending};
 use crate::{

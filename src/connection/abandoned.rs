@@ -14,8 +14,10 @@ use std::{
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::dial::{error_in, passes};
-use crate::{resp::Args, topology::Id};
+use crate::{
+    resp::{Args, error_in},
+    topology::Id,
+};
 
 /// Nothing ever answers for a process that has died, so the oldest entries give way.
 const MOST_KEPT: usize = 4096;
@@ -70,7 +72,7 @@ impl Abandoned {
     pub(super) fn settle(&self, socket: RemoteSocket, reply: &Bytes) {
         self.entries.lock().retain(|(_, other)| *other != socket);
         match error_in(reply) {
-            Some(error) if passes(&error) || error.code() == Some("NOAUTH") => self.add(socket),
+            Some(error) if error.is_transient() || error.code() == Some("NOAUTH") => self.add(socket),
             Some(cause) => self.warned.call_once(|| {
                 tracing::warn!(%cause, "without CLIENT KILL, a write on a lost connection may run late");
             }),

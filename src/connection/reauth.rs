@@ -9,12 +9,17 @@ use bytes::Bytes;
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    dial::{ServerHello, auth_commands, error_in, passes},
+    dial::{ServerHello, auth_commands},
     handle::{ConnectionKind, Shared},
     queue::{CloseRequest, SendOptions},
     reply_future::ReplyFuture,
 };
-use crate::{Error, ErrorKind, Result, backoff::backoff, resp::Args, topology::Identity};
+use crate::{
+    Error, ErrorKind, Result,
+    backoff::backoff,
+    resp::{Args, error_in},
+    topology::Identity,
+};
 
 /// The longest pause between attempts while the provider fails or its token is refused.
 const PAUSE: Duration = Duration::from_secs(5);
@@ -53,7 +58,7 @@ async fn renew(shared: &Arc<Shared>, hello: &ServerHello) -> Result<Option<Insta
     }
     let outcome = match ask(shared, &auth).await.as_ref().map(error_in) {
         Some(None) => Ok(next),
-        Some(Some(error)) if error.kind() == ErrorKind::Auth || passes(&error) => Err(error),
+        Some(Some(error)) if error.kind() == ErrorKind::Auth || error.is_transient() => Err(error),
         // No reply, or a RESP2 subscriber, which may not send AUTH: a new socket logs in afresh.
         _ => {
             shared.order(CloseRequest::Recycle, |_| true);

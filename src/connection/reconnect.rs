@@ -60,7 +60,7 @@ pub(super) async fn run(life: EndOnDrop) {
             }
             Err(cause) => {
                 tracing::debug!(node = %shared.address, %cause, "could not connect");
-                hopeless = matches!(cause.kind(), ErrorKind::Auth | ErrorKind::Config);
+                hopeless = cause.is_misconfiguration();
                 failures = failures.saturating_add(if hopeless { 5 } else { 1 });
                 shared.update(|queue, _| {
                     queue.failed_dials += 1;

@@ -146,26 +146,22 @@ async fn greet_any(seeds: &[Address], prober: &mut Prober) -> Result<(Address, S
         };
         match answer {
             Some((seed, Ok(hello))) => return Ok((seed, hello)),
-            Some((_, Err(error))) if is_hopeless(&error) => return Err(error),
+            Some((_, Err(error))) if error.is_misconfiguration() => return Err(error),
             Some((_, Err(error))) => failures.push(error),
             None => {}
         }
     }
 }
 
-/// Whether only other settings could help.
-pub(super) fn is_hopeless(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::Auth | ErrorKind::Config)
-}
-
 /// One error for the `failures` of all the servers of some `kind`.
 pub(super) fn unreachable(kind: &str, mut failures: Vec<Error>) -> Error {
-    if let Some(at) = failures.iter().position(|error| failures.len() == 1 || is_hopeless(error)) {
+    if let Some(at) =
+        failures.iter().position(|error| failures.len() == 1 || error.is_misconfiguration())
+    {
         return failures.swap_remove(at);
     }
     let causes: Vec<_> = failures.iter().take(8).map(|failure| format!("; {failure}")).collect();
-    let error = Error::new(ErrorKind::Connection, format!("no {kind} answered{}", causes.concat()));
-    failures.into_iter().take(1).fold(error, Error::with_source)
+    Error::new(ErrorKind::Connection, format!("no {kind} answered{}", causes.concat()))
 }
 
 /// Tries a read across two slots. `None` when the answer does not tell.

@@ -11,7 +11,7 @@ use tokio::{
 };
 
 use super::{
-    detect::{DeploymentKind, DiscoverySource, is_hopeless},
+    detect::{DeploymentKind, DiscoverySource},
     probe::Prober,
     replication::LayoutUpdate,
     schedule::Schedule,
@@ -65,7 +65,8 @@ impl DiscoveryTask {
     pub(super) async fn begin(&mut self) -> Result<()> {
         self.refresh(false).await?;
         if self.verdict().is_err()
-            && let Some(error) = self.prober.probes.failures().find(|error| is_hopeless(error))
+            && let Some(error) =
+                self.prober.probes.failures().find(|error| error.is_misconfiguration())
         {
             return Err(error.clone());
         }
@@ -129,7 +130,7 @@ impl DiscoveryTask {
                 (false, Err(error))
             }
         };
-        self.registry.set_rejection(outcome.clone().err().filter(is_hopeless));
+        self.registry.set_rejection(outcome.clone().err().filter(Error::is_misconfiguration));
         self.publish(true);
         self.schedule.refreshed(settled, self.layout.addresses().count(), Instant::now());
         outcome

@@ -5,7 +5,7 @@ mod refusal;
 
 use std::{borrow::Cow, error::Error as StdError, fmt, sync::Arc};
 
-pub(crate) use self::refusal::Refusal;
+pub(crate) use self::refusal::{Refusal, is_at_maxclients, is_out_of_memory, refuses_only_writes};
 use crate::address::Address;
 
 /// The result of a call to keyway.
@@ -23,8 +23,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// use keyway::{Error, ErrorKind, Outcome};
 ///
 /// fn worth_repeating(error: &Error) -> bool {
-///     let passing = matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Unavailable);
-///     passing && error.outcome() == Outcome::NotApplied
+///     error.is_transient() && error.outcome() == Outcome::NotApplied
 /// }
 /// assert!(!worth_repeating(&Error::new(ErrorKind::Usage, "an order needs an id")));
 /// ```
@@ -149,7 +148,7 @@ impl Error {
         Some(&self.0.message[..self.0.code_len]).filter(|code| !code.is_empty())
     }
 
-    /// The cause alone, without the command and the node.
+    /// What went wrong, without the command and the node.
     ///
     /// For a server's error this is its text, code included, with the arguments that it echoes
     /// replaced by `<redacted>`.
@@ -172,7 +171,31 @@ impl Error {
         self.0.outcome
     }
 
-    /// Records the error that led to this one, which [`source`](StdError::source) then returns.
+    /// Whether the failure is about the state of the servers or the network, so that the same call
+    /// may succeed later: a timeout, a lost connection, a failover, or a server that is loading, busy
+    /// or full.
+    ///
+    /// It does not say that a write is safe to repeat. [`outcome`](Self::outcome) does.
+    pub fn is_transient(&self) -> bool {
+        use ErrorKind::{Connection, Redirect, Timeout, Unavailable};
+        matches!(self.kind(), Connection | Redirect | Timeout | Unavailable)
+            || (self.code().is_some() && refusal::is_transient(self.message()))
+    }
+
+    /// Whether only other settings or credentials could help.
+    pub(crate) fn is_misconfiguration(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Auth | ErrorKind::Config)
+    }
+
+    /// The error that led to this one, such as an [`io::Error`](std::io::Error).
+    ///
+    /// Its text is part of this error's own, so [`source`](StdError::source) passes over it and a
+    /// printed chain shows it once.
+    pub fn cause(&self) -> Option<&(dyn StdError + Send + Sync + 'static)> {
+        self.0.source.as_deref()
+    }
+
+    /// Records the error that led to this one, which [`cause`](Self::cause) then returns.
     #[must_use]
     pub fn with_source(self, source: impl StdError + Send + Sync + 'static) -> Self {
         self.edit(|inner| inner.source = Some(Arc::new(source)))
@@ -262,7 +285,7 @@ impl fmt::Debug for Error {
 
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        self.0.source.as_deref().map(|source| source as _)
+        self.0.source.as_deref()?.source()
     }
 }
 
@@ -281,7 +304,7 @@ mod tests {
              outcome unknown: the command may have run"
         );
         assert_eq!(lost.to_string(), "connection lost: reset by peer");
-        assert!(lost.source().unwrap().is::<std::io::Error>());
+        assert!(lost.cause().unwrap().is::<std::io::Error>());
         assert_eq!(size_of::<Result<()>>(), size_of::<usize>());
     }
 
@@ -298,5 +321,39 @@ mod tests {
             let error = Error::from_server(text.as_bytes());
             assert_eq!((error.code(), error.kind(), error.message()), (code, kind, text));
         }
+    }
+
+    #[test]
+    fn a_printed_chain_shows_each_cause_once() {
+        #[derive(Debug, thiserror::Error)]
+        #[error("no token")]
+        struct Provider(#[source] std::io::Error);
+
+        let inner = Error::new(ErrorKind::Auth, "login failed")
+            .with_source(Provider(std::io::Error::other("disk full")));
+        let error = Error::new(ErrorKind::Connection, "no seed answered").with_source(inner);
+        let chain = std::iter::successors(Some(&error as &dyn StdError), |&link| link.source());
+        let texts: Vec<_> = chain.map(ToString::to_string).collect();
+        assert_eq!(texts, ["no seed answered: login failed: no token", "disk full"]);
+    }
+
+    #[test]
+    fn an_error_is_transient_only_if_it_is_about_the_moment() {
+        let transient = |text: &str| Error::from_server(text.as_bytes()).is_transient();
+        for text in [
+            "LOADING Redis is loading the dataset in memory",
+            "READONLY You can't write against a read only replica.",
+            "OOM command not allowed when used memory > 'maxmemory'.",
+            "ERR max number of clients reached",
+            "ERR Error running script (call to f_1): @user_script:1: -BUSY x",
+        ] {
+            assert!(transient(text), "{text}");
+        }
+        for text in ["WRONGTYPE x", "NOPERM x", "NOSCRIPT x", "BUSYGROUP x", "MOVED 1 a:1", "ERR x"]
+        {
+            assert!(!transient(text), "{text}");
+        }
+        assert!(Error::new(ErrorKind::Timeout, "late").is_transient());
+        assert!(!Error::closed().is_transient());
     }
 }

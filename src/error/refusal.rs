@@ -1,9 +1,8 @@
-//! Reads a server's error: did the command run, and is another try worth it?
+//! The one classifier of servers' errors: did the command run, and is another try worth it?
+//!
+//! A new error that is worth retrying gets a row in [`Refusal::other_than_redirect`].
 
 use crate::{Address, command::Flags};
-
-/// Refusals that a module's command can also meet after it has begun.
-const MIDWAY: [&str; 4] = ["UNBLOCKED", "OOM", "NOPERM", "MISCONF"];
 
 /// An error that a server gives instead of running a command.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,15 +33,19 @@ impl Refusal {
         let text = str::from_utf8(text).ok()?;
         let text =
             text.strip_prefix("EXECABORT Transaction discarded because of: ").unwrap_or(text);
+        let Some((code @ ("MOVED" | "ASK"), rest)) = text.split_once(' ') else {
+            return Self::other_than_redirect(text);
+        };
+        let (slot, endpoint) = rest.split_once(' ')?;
+        let slot = slot.parse().ok().filter(|slot| *slot < crate::slot::COUNT)?;
+        let (host, port) = endpoint.rsplit_once(':')?;
+        let to = from.announcing(host, port.parse().ok()?)?;
+        Some(if code == "ASK" { Self::Ask { to } } else { Self::Moved { slot, to } })
+    }
+
+    fn other_than_redirect(text: &str) -> Option<Self> {
         let (code, rest) = text.split_once(' ').unwrap_or((text, ""));
         Some(match code {
-            "MOVED" | "ASK" => {
-                let (slot, endpoint) = rest.split_once(' ')?;
-                let slot = slot.parse().ok().filter(|slot| *slot < crate::slot::COUNT)?;
-                let (host, port) = endpoint.rsplit_once(':')?;
-                let to = from.announcing(host, port.parse().ok()?)?;
-                if code == "ASK" { Self::Ask { to } } else { Self::Moved { slot, to } }
-            }
             "TRYAGAIN" => Self::TryAgain,
             "READONLY" | "REDIRECT" => Self::Demoted,
             "UNBLOCKED" if rest.starts_with("force unblock") => Self::Demoted,
@@ -51,39 +54,47 @@ impl Refusal {
             "NOSCRIPT" => Self::NoScript,
             "OOM" | "MISCONF" | "NOAUTH" | "NOPERM" | "CROSSSLOT" | "EXECABORT" => Self::Denied,
             "ERR" if rest.starts_with("Cluster is not yet configured") => Self::NotReady,
-            "ERR"
-                if ["unknown command", "wrong number of arguments"]
-                    .iter()
-                    .any(|start| rest.starts_with(start)) =>
-            {
-                Self::Denied
-            }
+            "ERR" if rest.starts_with("unknown command") => Self::Denied,
+            "ERR" if rest.starts_with("wrong number of arguments") => Self::Denied,
             _ => return None,
         })
     }
 
-    /// Like [`parse`](Self::parse), for the reply to a command with these `flags`.
-    pub(crate) fn of(flags: Flags, text: &[u8], from: &Address) -> Option<Self> {
-        let says = |words: &str| memchr::memmem::find(text, words.as_bytes()).is_some();
-        let is_module_write = flags.contains(Flags::UNKNOWN | Flags::WRITE);
-        match Self::parse(text, from) {
-            // A module may block after it has written, or pass on the error of a command that it called.
-            _ if is_module_write && MIDWAY.iter().any(|code| text.starts_with(code.as_bytes())) => {
-                None
-            }
-            // Some servers wrap a script's refused write; Valkey's cluster replicas word it as a
-            // key that is not local.
-            None if flags.contains(Flags::SCRIPT) && text.starts_with(b"ERR ") => {
-                (says("-READONLY ") || says("non local key")).then_some(Self::Demoted)
-            }
-            refusal => refusal,
-        }
-    }
-
-    /// Whether the command may succeed if it is sent again.
-    pub(crate) fn is_passing(&self) -> bool {
+    /// Whether sending the command again within its deadline is worth it.
+    pub(crate) fn is_retryable(&self) -> bool {
         *self != Self::Denied
     }
+}
+
+/// Whether a server's error is about the moment, and not about the command or the user.
+pub(super) fn is_transient(text: &str) -> bool {
+    use Refusal::{Busy, Demoted, NotReady, TryAgain};
+    let refusal = Refusal::other_than_redirect(innermost(text));
+    matches!(refusal, Some(Busy | Demoted | NotReady | TryAgain))
+        || refuses_only_writes(text)
+        || is_at_maxclients(text)
+        || text.starts_with("ERR Can not execute during LOADING")
+}
+
+/// Whether the server refuses writes for now, but still serves reads.
+pub(crate) fn refuses_only_writes(text: &str) -> bool {
+    is_out_of_memory(text)
+        || ["MISCONF ", "NOREPLICAS "].iter().any(|code| innermost(text).starts_with(code))
+}
+
+/// Whether the server is at `maxmemory`. Dragonfly has no code for that.
+pub(crate) fn is_out_of_memory(text: &str) -> bool {
+    innermost(text).starts_with("OOM ") || text.starts_with("ERR") && text.contains("Out of memory")
+}
+
+pub(crate) fn is_at_maxclients(text: &str) -> bool {
+    text.contains("max number of clients")
+}
+
+/// Redis 6.2 and Dragonfly put the error of a script's command inside one of their own.
+fn innermost(text: &str) -> &str {
+    let wrapped = text.strip_prefix("ERR Error running script");
+    wrapped.and_then(|rest| rest.split_once(" -")).map_or(text, |(_, inner)| inner)
 }
 
 #[cfg(test)]
@@ -139,8 +150,19 @@ mod tests {
             parse("EXECABORT Transaction discarded because of: READONLY x"),
             Some(Refusal::Demoted)
         );
-        let wrapped = b"ERR Error running script (f): @user_script:2: -READONLY x";
-        let of = |flags| Refusal::of(flags, wrapped, &Address::tcp("asked.test", 1));
-        assert_eq!([Flags::SCRIPT, Flags::WRITE].map(of), [Some(Refusal::Demoted), None]);
+    }
+
+    #[test]
+    fn a_refused_write_is_recognised_inside_a_script_s_error() {
+        let script = "ERR Error running script (call to f_1): @user_script:9: @user_script: 9:";
+        for (text, refused) in [
+            (format!("{script} -OOM command not allowed when used memory > 'maxmemory'."), true),
+            (format!("{script} -MISCONF Errors writing to the AOF file"), true),
+            (format!("{script} -ERR Out of memory"), true),
+            (format!("{script} Unknown Redis command called from Lua script"), false),
+            ("ERR Out of memory".to_owned(), true),
+        ] {
+            assert_eq!(refuses_only_writes(&text), refused, "{text}");
+        }
     }
 }

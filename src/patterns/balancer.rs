@@ -17,8 +17,10 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::errors::{is_out_of_memory, is_outage};
-use crate::{Client, Command, Commands, Error, ErrorKind, IntoConfig, Outcome, Result};
+use crate::{
+    Client, Command, Commands, Error, ErrorKind, IntoConfig, Outcome, Result,
+    error::is_out_of_memory,
+};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(200);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -222,10 +224,11 @@ impl Balancer {
                     Ok(reply) => return Ok((site, reply)),
                     Err(error) => error,
                 };
-                let site_failed = is_outage(&error) || error.kind() == ErrorKind::Closed;
+                let site_failed = error.is_transient() || error.kind() == ErrorKind::Closed;
                 // A full site stays in use for the work that frees memory, as long as the work
                 // that it refuses can move on.
-                let is_full = is_out_of_memory(&error) && error.outcome() == Outcome::NotApplied;
+                let is_full =
+                    is_out_of_memory(error.message()) && error.outcome() == Outcome::NotApplied;
                 if site_failed && !is_full {
                     record(&site.name, &site.healthy, Some(&error));
                 }

@@ -44,6 +44,5 @@ pub use self::{
 };
 pub(crate) use self::{
     hub::PubSub,
-    keyspace::Notifications,
     topic::{Topic, TopicKind},
 };

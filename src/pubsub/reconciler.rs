@@ -242,7 +242,7 @@ impl Socket {
                 let dialling = matches!(refused, SubmitError::Dialling);
                 self.has_been(if dialling { SocketState::Usable } else { SocketState::Down }, now);
                 if let SubmitError::Down(cause) = refused {
-                    let hopeless = matches!(cause.kind(), ErrorKind::Auth | ErrorKind::Config);
+                    let hopeless = cause.is_misconfiguration();
                     state.unreachable(id, cause, hopeless || registry.config().fail_fast);
                 }
                 return true;

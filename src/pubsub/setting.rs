@@ -34,9 +34,8 @@ impl Setting {
     /// moment.
     pub(super) async fn of(node: &Node, timeout: Duration) -> Result<Option<Self>> {
         let replies = node.probe(&[&["CONFIG", "GET", NAME]], timeout).await?;
-        let refusal = replies.iter().find_map(|reply| resp::error_text(reply));
-        match refusal.map(Error::from_server) {
-            Some(error) if matches!(error.code(), Some("LOADING" | "BUSY")) => Err(error),
+        match replies.iter().find_map(resp::error_in) {
+            Some(error) if error.is_transient() => Err(error),
             _ => Ok(replies.first().and_then(Self::parse)),
         }
     }

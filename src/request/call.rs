@@ -13,7 +13,6 @@ use super::{
     dispatcher::{Dispatcher, Scope},
     first_attempt,
     first_attempt::FirstAttempt,
-    job,
     job::{Job, after, only},
     route::{ReplicaPolicy, Route},
 };

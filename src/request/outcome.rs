@@ -2,9 +2,9 @@
 //!
 //! Whoever is between the client and the data can word an error: a proxy says `ERR Connection timed
 //! out` about a command that it has passed on. So an error proves that nothing changed only if it is
-//! listed here or is a [`Refusal`](super::Refusal). Any other leaves the outcome unknown.
+//! listed here or is a [`Refusal`]. Any other leaves the outcome unknown.
 
-use crate::{Outcome, command::Flags};
+use crate::{Address, Outcome, command::Flags, error::Refusal};
 
 /// How the errors begin with which a core command of Redis, Valkey or Dragonfly rejects its
 /// arguments or the key's value. The servers make these checks before they change anything.
@@ -96,4 +96,35 @@ pub(crate) fn outcome_of_error(flags: Flags, text: &[u8]) -> Outcome {
         && (text == NOT_FORWARDED
             || (!flags.contains(Flags::UNKNOWN) && CHECKS.iter().any(begins)));
     if is_proven || !flags.has_effect() { Outcome::NotApplied } else { Outcome::Unknown }
+}
+
+/// Refusals that a module's command can also meet after it has begun.
+const MIDWAY: [&str; 4] = ["UNBLOCKED", "OOM", "NOPERM", "MISCONF"];
+
+/// The refusal, if any, in the error `text` that answers a command with these `flags`.
+pub(super) fn refusal_of(flags: Flags, text: &[u8], from: &Address) -> Option<Refusal> {
+    let says = |words: &str| memchr::memmem::find(text, words.as_bytes()).is_some();
+    let is_module_write = flags.contains(Flags::UNKNOWN | Flags::WRITE);
+    match Refusal::parse(text, from) {
+        // A module may block after it has written, or pass on the error of a command that it called.
+        _ if is_module_write && MIDWAY.iter().any(|code| text.starts_with(code.as_bytes())) => None,
+        // Some servers wrap a script's refused write; Valkey's cluster replicas word it as a
+        // key that is not local.
+        None if flags.contains(Flags::SCRIPT) && text.starts_with(b"ERR ") => {
+            (says("-READONLY ") || says("non local key")).then_some(Refusal::Demoted)
+        }
+        refusal => refusal,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wrapped_refusal_counts_only_for_a_script() {
+        let wrapped = b"ERR Error running script (f): @user_script:2: -READONLY x";
+        let of = |flags| refusal_of(flags, wrapped, &Address::tcp("asked.test", 1));
+        assert_eq!([Flags::SCRIPT, Flags::WRITE].map(of), [Some(Refusal::Demoted), None]);
+    }
 }

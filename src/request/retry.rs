@@ -12,7 +12,7 @@ use super::{
     dispatcher::{Destination, ReadTarget},
     job::Job,
     order::KeySet,
-    outcome::outcome_of_error,
+    outcome::{outcome_of_error, refusal_of},
     route::ReplicaPolicy,
     script,
     send::NodeBatch,
@@ -197,7 +197,7 @@ impl Job<'_> {
         let unit = &self.units[index];
         let flags = unit.flags(&self.requests);
         let mut refusal =
-            Refusal::of(if unit.atomic { Flags::empty() } else { flags }, text, node.address());
+            refusal_of(if unit.atomic { Flags::empty() } else { flags }, text, node.address());
         if matches!(refusal, Some(Refusal::Demoted | Refusal::NotReady)) {
             registry.request_refresh();
         }

@@ -58,7 +58,7 @@ async fn ask_without_script(
         server.node.address(),
     );
     let demoted = replies.first().is_some_and(says_replica).then_some(Refusal::Demoted);
-    refused.filter(Refusal::is_passing).or(demoted)
+    refused.filter(Refusal::is_retryable).or(demoted)
 }
 
 /// Whether a NOSCRIPT for this call can be believed only if SCRIPT EXISTS went just ahead of it.

@@ -56,7 +56,7 @@ impl Job<'_> {
         let error = Error::new(cause.kind(), message).with_source(cause);
         let routed = batch.units.iter().all(|&unit| self.units[unit].named_node().is_none());
         let refusal = Refusal::parse(text, batch.server.node.address());
-        if routed && refusal.is_some_and(|refusal| refusal.is_passing()) {
+        if routed && refusal.is_some_and(|refusal| refusal.is_retryable()) {
             self.dispatcher.registry.request_refresh();
             return Err(BatchError::Unsent(error));
         }

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use super::lex::{self, Marker};
+use crate::Error;
 
 /// Whether the frame is a push, and so answers no command.
 #[inline]
@@ -36,4 +37,9 @@ pub(crate) fn embedded_pushes(frame: &Bytes) -> Vec<Bytes> {
 #[inline]
 fn past_attributes(frame: &[u8]) -> &[u8] {
     if frame.starts_with(b"|") { lex::pass_asides(frame, false).unwrap_or_default() } else { frame }
+}
+
+/// The server's error, if `frame` is one.
+pub(crate) fn error_in(frame: &Bytes) -> Option<Error> {
+    error_text(frame).map(Error::from_server)
 }

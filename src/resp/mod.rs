@@ -20,3 +20,5 @@ pub(crate) use lex::Marker;
 pub use reader::{Reader, ReplyKind, Token};
 pub(crate) use scan::Scanner;
 pub(crate) use unit::TimeUnit;
+
+pub(crate) use self::frame::error_in;

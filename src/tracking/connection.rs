@@ -213,7 +213,7 @@ impl TrackingConnection {
 
     fn refusal(&self, command: &str, text: &[u8]) -> Error {
         let cause = Error::from_server(text);
-        if matches!(cause.code(), Some("LOADING" | "BUSY")) {
+        if cause.is_transient() {
             return cause.with_node(self.server.node.address());
         }
         self.unsupported(&format!("{command}, which the server refused: {}", cause.message()))

@@ -269,7 +269,7 @@ impl Dispatcher {
             };
             failures += 1;
             let resume = Instant::now() + backoff(failures, PAUSE);
-            let hopeless = matches!(cause.kind(), ErrorKind::Auth | ErrorKind::Config);
+            let hopeless = cause.is_misconfiguration();
             if hopeless || self.registry.config().fail_fast || resume >= deadline {
                 return Err(cause);
             }

@@ -8,10 +8,10 @@ use bitflags::bitflags;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::stream::{HandshakeError, HandshakeStream, error_in, passes, refusal};
+use super::stream::{HandshakeError, HandshakeStream, refusal};
 use crate::{
     Address, Config, Error, ErrorKind, Protocol, Reader, Result, Token,
-    resp::Args,
+    resp::{Args, error_in},
     topology,
     topology::{ClusterIds, Id, Identity, SlotMap},
 };
@@ -227,10 +227,12 @@ impl ServerHello {
                 return Err(error.with_command("SELECT"));
             }
             // Going on would leave the connection without its protocol or its role check for good.
-            Steps::HELLO | Steps::INFO | Steps::READONLY | Steps::CLUSTER if passes(&error) => {
+            Steps::HELLO | Steps::INFO | Steps::READONLY | Steps::CLUSTER
+                if error.is_transient() =>
+            {
                 return Err(refusal(error, ErrorKind::Connection, step.name()));
             }
-            Steps::CLIENT if config.client_name.is_none() || passes(&error) => {}
+            Steps::CLIENT if config.client_name.is_none() || error.is_transient() => {}
             _ => self.refused |= step,
         }
         Ok(())

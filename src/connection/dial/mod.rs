@@ -10,6 +10,6 @@ mod transport;
 pub(crate) use self::{
     dialer::Dialer,
     handshake::{ServerHello, ServerMode},
-    stream::{auth_commands, error_in, passes},
+    stream::auth_commands,
     transport::Transport,
 };

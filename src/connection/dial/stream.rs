@@ -10,8 +10,10 @@ use tokio::{
 
 use super::transport::Transport;
 use crate::{
-    Credentials, Error, ErrorKind, Limits, Result, resp,
-    resp::{Args, Output, Scanner},
+    Credentials, Error, ErrorKind, Limits, Result,
+    error::is_at_maxclients,
+    resp,
+    resp::{Args, Output, Scanner, error_in},
 };
 
 /// Ample for HELLO, INFO and a slot map of 16,384 ranges, however tight the user's own limits are.
@@ -126,29 +128,16 @@ pub(crate) fn auth_commands(credentials: &Credentials) -> Vec<Args> {
     }
 }
 
-pub(crate) fn error_in(reply: &Bytes) -> Option<Error> {
-    resp::error_text(reply).map(Error::from_server)
-}
-
 /// A server's reason for refusing `command`, as `kind` unless it will pass.
 pub(super) fn refusal(error: Error, kind: ErrorKind, command: &str) -> Error {
-    let kind = if passes(&error) { ErrorKind::Connection } else { kind };
+    let kind = if error.is_transient() { ErrorKind::Connection } else { kind };
     error.with_kind(kind).with_command(command)
-}
-
-/// Whether the refusal is about the moment, not about us.
-pub(crate) fn passes(error: &Error) -> bool {
-    matches!(error.code(), Some("LOADING" | "BUSY" | "TRYAGAIN")) || is_full(error)
-}
-
-fn is_full(error: &Error) -> bool {
-    error.message().contains("max number of clients")
 }
 
 /// The error, if it is one that a server sends unprompted before it closes.
 fn turned_away(error: Error) -> Option<Error> {
     let kind = match error.code() {
-        _ if is_full(&error) => ErrorKind::Connection,
+        _ if is_at_maxclients(error.message()) => ErrorKind::Connection,
         Some("DENIED") => ErrorKind::Auth,
         // Dragonfly, spoken to in clear on its TLS port.
         _ if error.message().contains("Bad TLS header") => ErrorKind::Config,

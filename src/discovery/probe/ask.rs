@@ -91,8 +91,7 @@ pub(crate) fn locate(config: &Config, from: &Address, announced: &Address) -> Ad
 }
 
 fn classify(error: Error) -> Error {
-    let cause =
-        std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<io::Error>());
+    let cause = error.cause().and_then(|cause| cause.downcast_ref::<io::Error>());
     let turned_away = cause.is_some_and(|cause| {
         matches!(cause.kind(), io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound)
     });
@@ -117,15 +116,12 @@ async fn ask(
     let (replies, socket) =
         node.probe_socket(commands, config.connect_timeout).await.map_err(classify)?;
     options.socket = Some(socket);
-    let passing = |text: &&[u8]| {
-        let codes =
-            ["BUSY", "LOADING", "MASTERDOWN", "NOAUTH", "ERR Can not execute during LOADING"];
-        codes.iter().any(|code| text.starts_with(code.as_bytes()))
-    };
     // The last command decides: a loading server refuses its offsets but still explains itself.
-    match replies.last().and_then(|reply| resp::error_text(reply)).filter(passing) {
-        Some(text) => Err(Error::from_server(text).with_node(node.address())),
-        None => Ok(replies),
+    match replies.last().and_then(resp::error_in) {
+        Some(error) if error.is_transient() || error.code() == Some("NOAUTH") => {
+            Err(error.with_node(node.address()))
+        }
+        _ => Ok(replies),
     }
 }
 

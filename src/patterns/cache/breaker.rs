@@ -12,7 +12,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use crate::{Client, Error, Topology, patterns::errors::is_outage, slot_of};
+use crate::{Client, Error, Topology, slot_of};
 
 /// The failures, with no good probe between them, that open the breaker.
 const STRIKES: u32 = 3;
@@ -86,7 +86,7 @@ pub(crate) async fn probe(breaker: Weak<Breaker>, primary: Client, key: Vec<u8>,
         tokio::time::sleep(PROBE_INTERVAL).await;
         let answer = primary.strlen(&key).timeout(budget).await;
         let Some(breaker) = breaker.upgrade() else { return };
-        if !answer.is_err_and(|error| is_outage(&error)) {
+        if !answer.is_err_and(|error| error.is_transient()) {
             let mut outages = breaker.outages.lock();
             outages.retain(|outage| outage.probed != slot_of(&key));
             breaker.troubled.store(!outages.is_empty(), Relaxed);

@@ -22,8 +22,7 @@ use super::{
     options::{LEASE, Settings},
 };
 use crate::{
-    Client, Error, ErrorKind, FromReply, Result, Script, ToArg,
-    patterns::errors::{is_outage, spares_reads},
+    Client, Error, ErrorKind, FromReply, Result, Script, ToArg, error::refuses_only_writes,
 };
 
 static CLAIM: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("claim.lua")));
@@ -83,7 +82,7 @@ impl Store {
     /// Takes note of a failure that the caller will not see.
     #[cold]
     pub(super) fn failed(&self, key: &[u8], error: &Error) {
-        if is_outage(error) && !spares_reads(error) {
+        if error.is_transient() && !refuses_only_writes(error.message()) {
             self.breaker.strike(&self.redis, key, self.settings.budget, error);
         } else {
             self.warn_once(error);

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use crate::{
     Client, FromReply, Reader, Result, Script,
     cmd::{StreamEntry, StreamId, StreamPosition},
-    patterns::errors::{is_out_of_memory, spares_reads},
+    error::{is_out_of_memory, refuses_only_writes},
 };
 
 static CREATE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("create.lua")));
@@ -40,10 +40,12 @@ impl Group {
         let mut result =
             redis.xgroup_create(stream, name, start).create_stream().idempotent().await;
         // A server refuses the write before it looks for the group.
-        if result.as_ref().is_err_and(spares_reads) && self.pending(.., 1).await.is_ok() {
+        if result.as_ref().is_err_and(|error| refuses_only_writes(error.message()))
+            && self.pending(.., 1).await.is_ok()
+        {
             return Ok(());
         }
-        if result.as_ref().is_err_and(is_out_of_memory) {
+        if result.as_ref().is_err_and(|error| is_out_of_memory(error.message())) {
             result = match redis.eval(&CREATE, [stream]).arg(name).arg(start).idempotent().await {
                 // Without permission for scripts, the lack of memory is still the reason.
                 Err(error) if error.code() != Some("BUSYGROUP") => result,

@@ -24,7 +24,6 @@ use self::{
     checkpoint::{Checkpoint, Checkpoints},
     group::{Group, Pending, Unread},
 };
-use super::errors::is_outage;
 use crate::{
     Client, Error, ErrorKind, Result, cmd,
     cmd::{StreamEntry, StreamId, StreamPosition},
@@ -163,7 +162,7 @@ impl Consumer {
             let checkpoints = self.checkpoints.get_or_insert_default();
             match Checkpoint::of(&self.group).await {
                 Ok(joined) => *checkpoints.lock() = Checkpoints { joined, acknowledged: None },
-                Err(error) if is_outage(&error) => return Err(error),
+                Err(error) if error.is_transient() => return Err(error),
                 // Without a checkpoint, a lost group repeats entries but skips none.
                 Err(error) => {
                     tracing::warn!(%error, "a stream consumer cannot see its group's position")
@@ -339,7 +338,7 @@ fn only_stream<E>(mut streams: Vec<((), Vec<E>)>) -> Vec<E> {
 }
 
 fn may_pass(error: &Error) -> bool {
-    is_outage(error) || matches!(error.code(), Some("NOGROUP" | "UNBLOCKED" | "MOVED" | "ASK"))
+    error.is_transient() || matches!(error.code(), Some("NOGROUP" | "UNBLOCKED" | "MOVED" | "ASK"))
 }
 
 impl fmt::Debug for Consumer {

@@ -13,10 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::Lock;
 use crate::{
     Result, Script,
-    patterns::{
-        errors,
-        errors::{foreign, is_outage},
-    },
+    patterns::{errors, errors::foreign},
 };
 
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lock.lua")));
@@ -93,7 +90,7 @@ impl LockAttempt {
         let mut pause = RETRY_PAUSE;
         loop {
             match self.send(step).await {
-                Err(error) if is_outage(&error) && Instant::now() < deadline => {
+                Err(error) if error.is_transient() && Instant::now() < deadline => {
                     sleep(pause).await;
                     pause = (pause * 2).min(LONGEST_PAUSE);
                 }

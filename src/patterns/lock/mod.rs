@@ -18,8 +18,7 @@ use self::{
     attempt::{Holder, LockAttempt, RETRY_PAUSE, Step},
     lease::Lease,
 };
-use super::errors::{is_outage, spares_reads};
-use crate::{Client, Error, ErrorKind, Outcome, Result};
+use crate::{Client, Error, ErrorKind, Outcome, Result, error::refuses_only_writes};
 
 const SHORTEST_LEASE: Duration = Duration::from_millis(30);
 const LONGEST_LEASE: Duration = Duration::from_secs(24 * 3600);
@@ -126,13 +125,14 @@ impl Lock {
                 Ok(Holder::Other) => (Ok(None), Duration::ZERO),
                 Err(error) => {
                     // A server refuses only a script's first write, so that took nothing.
-                    unresolved |= error.outcome() != Outcome::NotApplied && !spares_reads(&error);
+                    unresolved |= error.outcome() != Outcome::NotApplied
+                        && !refuses_only_writes(error.message());
                     (Err(error), if unresolved { RESOLUTION } else { Duration::ZERO })
                 }
             };
             attempt.exposed = unresolved;
             let left = wait.saturating_add(grace).saturating_sub(started.elapsed());
-            if left.is_zero() || outcome.as_ref().is_err_and(|error| !is_outage(error)) {
+            if left.is_zero() || outcome.as_ref().is_err_and(|error| !error.is_transient()) {
                 return outcome;
             }
             if !pause.is_zero() {

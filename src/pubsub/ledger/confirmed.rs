@@ -95,7 +95,7 @@ impl PubSubState {
         let Some((topic, verb)) = conn.asked.pop() else { return true };
         let Some(entry) = self.topics.of(&topic) else { return true };
         let error = explain(text, topic.kind, verb).with_node(&conn.key.address);
-        let passes = refusal.is_some_and(|refusal| refusal.is_passing());
+        let passes = refusal.is_some_and(|refusal| refusal.is_retryable());
         let gone = verb == Verb::Unsubscribe && (moved || !passes);
         if let Some(registration) = entry.registration(id) {
             registration.stage =

@@ -24,7 +24,6 @@
 //! The manual is in the package's `docs` folder.
 
 mod address;
-mod backoff;
 mod client;
 pub mod cmd;
 mod command;
@@ -43,6 +42,7 @@ mod resp;
 mod scan;
 mod slot;
 mod telemetry;
+mod time;
 mod topology;
 mod tracking;
 mod transaction;

@@ -3,7 +3,7 @@
 //! The AUTH is alone on the wire. Redis 8 leaves a refused one unanswered when other replies are
 //! pending, which would hand each later caller its successor's reply.
 
-use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
+use std::{convert::Infallible, future::pending, sync::Arc};
 
 use bytes::Bytes;
 use tokio::time::{Instant, sleep_until};
@@ -16,13 +16,13 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Result,
-    backoff::backoff,
     resp::{Args, error_in},
+    time::Backoff,
     topology::Identity,
 };
 
-/// The longest pause between attempts while the provider fails or its token is refused.
-const PAUSE: Duration = Duration::from_secs(5);
+/// Between attempts while the provider fails or its token is refused.
+const BACKOFF: Backoff = Backoff::millis(2, 5000);
 
 /// Runs beside the driver for as long as its socket lasts.
 pub(super) async fn keep_logged_in(shared: &Arc<Shared>, hello: &ServerHello) -> Infallible {
@@ -38,7 +38,7 @@ pub(super) async fn keep_logged_in(shared: &Arc<Shared>, hello: &ServerHello) ->
                     tracing::warn!(node = %shared.address, %cause, "could not log in again");
                 }
                 failures = failures.saturating_add(2);
-                due = Some(Instant::now() + backoff(failures, PAUSE));
+                due = Some(Instant::now() + BACKOFF.pause(failures));
             }
         }
     }

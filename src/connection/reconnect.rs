@@ -13,13 +13,10 @@ use super::{
     queue::{CloseRequest, ConnectionState},
     reauth::keep_logged_in,
 };
-use crate::{Error, ErrorKind, backoff::backoff};
+use crate::{Error, time::Backoff};
 
-/// The longest pause between dials while nobody is waiting, or while the settings are at fault.
-const IDLE_PAUSE: Duration = Duration::from_secs(2);
-
-/// The longest pause while a caller is waiting.
-const WANTED_PAUSE: Duration = Duration::from_millis(50);
+/// Between dials while nobody is waiting, or while the settings are at fault.
+const IDLE: Backoff = Backoff::millis(2, 2000);
 
 /// A socket that lasted this long is redialled at once.
 const PROVEN: Duration = Duration::from_secs(1);
@@ -74,12 +71,11 @@ pub(super) async fn run(life: EndOnDrop) {
         if failures > 0 && hopeless {
             tokio::select! {
                 () = retired(shared) => return,
-                () = sleep(backoff(failures, IDLE_PAUSE)) => {}
+                () = sleep(IDLE.pause(failures)) => {}
             }
         } else if failures > 0 {
-            sleep(backoff(failures, WANTED_PAUSE)).await;
-            let _ =
-                tokio::time::timeout(backoff(failures, IDLE_PAUSE), shared.wanted.notified()).await;
+            sleep(Backoff::CALL.pause(failures)).await;
+            let _ = tokio::time::timeout(IDLE.pause(failures), shared.wanted.notified()).await;
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A new error that is worth retrying gets a row in [`Refusal::other_than_redirect`].
 
-use crate::{Address, command::Flags};
+use crate::Address;
 
 /// An error that a server gives instead of running a command.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -19,12 +19,12 @@ use tokio::{
 
 use crate::{
     Client, Command, Commands, Error, ErrorKind, IntoConfig, Outcome, Result,
-    error::is_out_of_memory,
+    error::is_out_of_memory, time::Backoff,
 };
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(200);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
-const RETRY_PAUSE: Duration = Duration::from_millis(20);
+const BACKOFF: Backoff = Backoff::millis(20, PROBE_INTERVAL.as_millis() as u64);
 
 /// One deployment of a [`Balancer`], which has an example.
 ///
@@ -217,7 +217,7 @@ impl Balancer {
         mut attempt: impl FnMut(&'a Site) -> F,
     ) -> Result<(&'a Site, R)> {
         let started = Instant::now();
-        let (mut unknown, mut last, mut pause) = (None, None, RETRY_PAUSE);
+        let (mut unknown, mut last, mut failures) = (None, None, 0_u32);
         loop {
             for site in self.candidates().into_iter().filter(|site| site.is_healthy()) {
                 let error = match attempt(site).await {
@@ -244,10 +244,8 @@ impl Balancer {
                     || Error::new(ErrorKind::Unavailable, "no site of the balancer is healthy");
                 return Err(unknown.or(last).unwrap_or_else(none));
             }
-            sleep(pause.min(self.wait.saturating_sub(started.elapsed()))).await;
-            if last.is_some() {
-                pause = (pause * 2).min(PROBE_INTERVAL);
-            }
+            failures = failures.saturating_add(last.is_some().into());
+            sleep(BACKOFF.pause(failures).min(self.wait.saturating_sub(started.elapsed()))).await;
         }
     }
 

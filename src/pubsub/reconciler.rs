@@ -22,7 +22,6 @@ use super::{
     setting_check::SettingCheck,
 };
 use crate::{
-    ErrorKind,
     connection::{BatchError, Connection, ConnectionKind, ReplyFuture, SendOptions, SubmitError},
     node::NodeRegistry,
     resp::Args,

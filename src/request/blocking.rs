@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout};
 
 use super::{
     dispatcher::{Dispatcher, ReadTarget, Scope},
-    job::{Job, after},
+    job::Job,
     script,
     send::NodeBatch,
 };
@@ -20,6 +20,7 @@ use crate::{
     convert,
     node::Lease,
     resp::Args,
+    time::after,
     transaction::ExclusiveConnection,
 };
 

@@ -13,7 +13,7 @@ use super::{
     dispatcher::{Dispatcher, Scope},
     first_attempt,
     first_attempt::FirstAttempt,
-    job::{Job, after, only},
+    job::{Job, only},
     route::{ReplicaPolicy, Route},
 };
 use crate::{
@@ -21,6 +21,7 @@ use crate::{
     command::Request,
     connection::{BatchReply, ReplyFuture},
     node::OnStall,
+    time::after,
 };
 
 pub(crate) struct Call<'a> {

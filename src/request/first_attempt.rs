@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::{
     dispatcher::{Destination, Dispatcher, ReadTarget, Scope},
     job,
-    job::{Job, after},
+    job::Job,
     route::{ReplicaPolicy, Route},
     script, send,
     send::{NodeBatch, NodeBatches},
@@ -22,6 +22,7 @@ use crate::{
     connection::{BatchReply, ReplyFuture, SendOptions},
     node::{OnStall, RoutingTable, Target, says_absent},
     resp,
+    time::after,
 };
 
 /// What became of a job's requests before the job began. Those in no batch were not sent.

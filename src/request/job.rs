@@ -19,18 +19,12 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Outcome, Result,
-    backoff::backoff,
     command::{Flags, Request},
     node::{OnStall, RoutingTable, Target},
     scan::CursorOwner,
     telemetry::CallSpan,
+    time::{Backoff, FOR_EVER, after},
 };
-
-/// The longest pause between rounds. A new routing table ends a pause early.
-pub(crate) const PAUSE: Duration = Duration::from_millis(50);
-
-/// Stands for "no limit" where an `Instant` is needed.
-const FOR_EVER: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
 
 pub(crate) struct Job<'a> {
     pub(crate) dispatcher: &'a Dispatcher,
@@ -52,11 +46,6 @@ pub(crate) struct Job<'a> {
     pub(crate) cursor_owner: Option<Arc<CursorOwner>>,
     first: Option<FirstAttempt>,
     pub(super) span: CallSpan,
-}
-
-#[inline]
-pub(crate) fn after(start: Instant, wait: Duration) -> Instant {
-    start + wait.min(FOR_EVER)
 }
 
 /// The name of a call in spans and metrics.
@@ -225,10 +214,13 @@ impl<'a> Job<'a> {
     async fn pause(&mut self) -> Result<()> {
         let registry = &self.dispatcher.registry;
         if self.backoff_step > 0 && !registry.is_closed() {
-            let until = Instant::now() + backoff(std::mem::take(&mut self.backoff_step), PAUSE);
+            let until =
+                Instant::now() + Backoff::CALL.pause(std::mem::take(&mut self.backoff_step));
             // An attempt that the deadline overtakes would turn a clear refusal into an unknown
             // outcome, so none starts at the last moment.
-            if until + PAUSE.min((self.deadline - self.started) / 10) >= self.deadline {
+            if until + Backoff::CALL.longest.min((self.deadline - self.started) / 10)
+                >= self.deadline
+            {
                 Box::pin(sleep_until(self.deadline)).await;
             } else {
                 let _ = Box::pin(timeout_at(until, registry.published())).await;

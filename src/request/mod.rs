@@ -27,7 +27,7 @@ mod wait;
 pub(crate) use self::{
     call::Call,
     dispatcher::{Destination, Dispatcher, ReadTarget, Scope},
-    job::{Job, PAUSE, after, only},
+    job::{Job, only},
     merge::{array, combined_outcome, merge},
     observers::WriteObserver,
     route::{ReplicaPolicy, Route},

@@ -7,12 +7,7 @@ use foldhash::{HashMap, HashSet};
 use futures::future::join_all;
 use tokio::time::{Instant, timeout_at};
 
-use super::{
-    dispatcher::Destination,
-    job::{Job, PAUSE},
-    route::Route,
-    script,
-};
+use super::{dispatcher::Destination, job::Job, route::Route, script};
 use crate::{
     Error, ErrorKind, Result,
     command::{Flags, Request},
@@ -22,6 +17,7 @@ use crate::{
     },
     node::{OnStall, Target},
     resp::Args,
+    time::Backoff,
 };
 
 const NOT_ANSWERING: &str = "the server is not answering earlier commands";
@@ -278,7 +274,7 @@ impl Job<'_> {
         let since = Instant::now();
         let while_broken = || {
             registry.request_refresh();
-            if batch.on_replica || config.fail_fast { since } else { since + PAUSE }
+            if batch.on_replica || config.fail_fast { since } else { since + Backoff::CALL.longest }
         };
         loop {
             let changed = connection.changed();

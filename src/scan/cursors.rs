@@ -14,7 +14,8 @@ use super::state::{ScanState, cursor_position};
 use crate::{
     Error, ErrorKind, Result,
     command::{Flags, Request},
-    request::{Destination, Dispatcher, Job, Scope, after, array},
+    request::{Destination, Dispatcher, Job, Scope, array},
+    time::after,
 };
 
 /// Cursors that have been used are forgotten first, then the oldest.

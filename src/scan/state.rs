@@ -12,9 +12,9 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Reader, Result,
-    backoff::backoff,
     command::{Flags, Request, spec},
-    request::{Destination, Dispatcher, PAUSE, ReadTarget, Scope, after, only},
+    request::{Destination, Dispatcher, ReadTarget, Scope, only},
+    time::{Backoff, after},
     topology::OwnedSlots,
 };
 
@@ -86,9 +86,11 @@ impl ScanState {
             waits += 1;
             if waits > 1 {
                 registry.request_refresh();
-                tokio::time::sleep(backoff(waits, PAUSE)).await;
+                tokio::time::sleep(Backoff::CALL.pause(waits)).await;
             }
-            if self.restarts > MOST_RESTARTS || Instant::now() + PAUSE.min(timeout / 2) > deadline {
+            if self.restarts > MOST_RESTARTS
+                || Instant::now() + Backoff::CALL.longest.min(timeout / 2) > deadline
+            {
                 let message = "the scan cannot finish: its keys keep moving between servers, \
                                or no server claims them";
                 return Err(

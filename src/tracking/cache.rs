@@ -27,14 +27,12 @@ use crate::{
     command::{Fanout, Flags, Request},
     connection::{BatchError, BatchReply},
     node::{NodeRegistry, thread_number},
-    request::{Dispatcher, Scope, WriteObserver, after, common_slot, merge, split},
+    request::{Dispatcher, Scope, WriteObserver, common_slot, merge, split},
+    time::{Backoff, after},
 };
 
 /// Hits are counted apart by thread, or the count would be the one thing that threads contend for.
 const COUNTERS: usize = 16;
-
-/// The pause between attempts to reach a primary while a cache is being opened.
-const PAUSE: Duration = Duration::from_millis(50);
 
 pub(crate) struct Cache {
     registry: Arc<NodeRegistry>,
@@ -88,7 +86,7 @@ impl Cache {
                 return Ok(());
             }
             self.registry.request_refresh();
-            tokio::time::sleep(PAUSE).await;
+            tokio::time::sleep(Backoff::CALL.longest).await;
         }
         Err(cause)
     }

@@ -18,9 +18,9 @@ use crate::{
     connection::BatchError,
     convert,
     node::OnStall,
-    request::after,
     resp,
     resp::{Args, Reader},
+    time::after,
 };
 
 /// HLEN takes constant time, so the fields of a larger hash are not listed for its sake.

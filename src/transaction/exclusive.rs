@@ -10,15 +10,13 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::{
     Address, Error, ErrorKind, Outcome, Result,
-    backoff::backoff,
     command::{Flags, Request},
     connection::{ReplyFuture, SendOptions, SubmitError, stranger},
     node::{Lease, Target},
-    request::{
-        Destination, Dispatcher, PAUSE, ReadTarget, ReplicaPolicy, Scope, after, cross_slot,
-    },
+    request::{Destination, Dispatcher, ReadTarget, ReplicaPolicy, Scope, cross_slot},
     resp::Args,
     slot,
+    time::{Backoff, after},
     topology::Identity,
 };
 
@@ -268,7 +266,7 @@ impl Dispatcher {
                 Err(cause) => cause,
             };
             failures += 1;
-            let resume = Instant::now() + backoff(failures, PAUSE);
+            let resume = Instant::now() + Backoff::CALL.pause(failures);
             let hopeless = cause.is_misconfiguration();
             if hopeless || self.registry.config().fail_fast || resume >= deadline {
                 return Err(cause);

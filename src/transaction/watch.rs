@@ -13,14 +13,14 @@ use super::{
 };
 use crate::{
     Address, Error, ErrorKind, Outcome, Result, ToArgs,
-    backoff::backoff,
     command::{Flags, Request, spec},
-    request::{Destination, Dispatcher, ReadTarget, Scope, after},
+    request::{Destination, Dispatcher, ReadTarget, Scope},
+    time::{Backoff, after},
 };
 
-/// The longest pause between attempts. A longer one lets the tasks that keep winning starve the
+/// Between attempts. A longer pause lets the tasks that keep winning starve the
 /// others; a shorter one has more of them collide.
-const LONGEST_PAUSE: Duration = Duration::from_millis(64);
+const BACKOFF: Backoff = Backoff::millis(2, 64);
 
 /// When [`watch_with`](crate::Client::watch_with) stops trying again.
 ///
@@ -144,7 +144,7 @@ impl<'a> WatchLoop<'a> {
             let _ = timeout_at(self.deadline, self.turn.insert(turn).wait()).await;
         } else if cause.is_some() {
             self.failures += 1;
-            let resume = Instant::now() + backoff(self.failures, LONGEST_PAUSE);
+            let resume = Instant::now() + BACKOFF.pause(self.failures);
             sleep_until(resume.min(self.deadline)).await;
         }
         cause.filter(|_| Instant::now() >= self.deadline).map_or(Ok(()), Err)

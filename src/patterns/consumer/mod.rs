@@ -27,13 +27,14 @@ use self::{
 use crate::{
     Client, Error, ErrorKind, Result, cmd,
     cmd::{StreamEntry, StreamId, StreamPosition},
+    time::Backoff,
 };
 
 /// The longest that one read blocks. A socket that died silently is noticed only after it.
 const LONGEST_BLOCK: Duration = Duration::from_secs(2);
 
-/// The longest pause after a failure that may pass.
-const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+/// After a failure that may pass.
+const BACKOFF: Backoff = Backoff::millis(5, 250);
 
 /// How many batches of pending entries one step of the search for idle ones looks at.
 const BATCHES_SEARCHED: usize = 10;
@@ -179,7 +180,7 @@ impl Consumer {
     ///
     /// Only those that waiting cannot cure, such as a refused login or a closed client.
     pub async fn next(&mut self) -> Result<Delivery> {
-        let mut pause = Duration::from_millis(5);
+        let mut failures = 0_u32;
         loop {
             if let Some(delivery) = self.fetched.pop_front() {
                 return Ok(delivery);
@@ -193,11 +194,11 @@ impl Consumer {
                 (self.joined, self.newest, self.backlog) =
                     (false, StreamId::ZERO, Some(StreamId::ZERO));
             }
-            if pause < LONGEST_PAUSE {
+            if failures == 0 {
                 tracing::warn!(%error, "a stream consumer could not read, and will try again");
             }
-            tokio::time::sleep(pause).await;
-            pause = (pause * 2).min(LONGEST_PAUSE);
+            failures = failures.saturating_add(1);
+            tokio::time::sleep(BACKOFF.pause(failures)).await;
         }
     }
 

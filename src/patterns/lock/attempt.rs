@@ -14,6 +14,7 @@ use super::Lock;
 use crate::{
     Result, Script,
     patterns::{errors, errors::foreign},
+    time::Backoff,
 };
 
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lock.lua")));
@@ -25,10 +26,8 @@ const LONGEST_CALL: Duration = Duration::from_secs(2);
 /// starts the lease, only when it thaws.
 const PERSISTENCE: Duration = Duration::from_secs(60);
 
-pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(50);
-
-/// The pause between failed extensions or withdrawals doubles up to this.
-pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// Between failed extensions or withdrawals.
+pub(super) const BACKOFF: Backoff = Backoff::millis(50, 1000);
 
 #[derive(Clone, Copy)]
 pub(super) enum Step {
@@ -87,12 +86,12 @@ impl LockAttempt {
 
     /// Repeats `step` through an outage until `deadline`.
     pub(super) async fn retry_until(&mut self, step: Step, deadline: Instant) -> Result<Holder> {
-        let mut pause = RETRY_PAUSE;
+        let mut failures = 0;
         loop {
             match self.send(step).await {
                 Err(error) if error.is_transient() && Instant::now() < deadline => {
-                    sleep(pause).await;
-                    pause = (pause * 2).min(LONGEST_PAUSE);
+                    failures += 1;
+                    sleep(BACKOFF.pause(failures)).await;
                 }
                 answer => return answer,
             }

@@ -9,7 +9,7 @@ use tokio::{
 };
 
 use super::{
-    attempt::{Holder, LONGEST_PAUSE, LockAttempt, RETRY_PAUSE, Step},
+    attempt::{BACKOFF, Holder, LockAttempt, Step},
     lease::Lease,
 };
 use crate::{Client, Error, ErrorKind, Result, client::CloseGuard};
@@ -132,7 +132,7 @@ async fn keep(
     report: &watch::Sender<Standing>,
 ) -> Loss {
     let length = attempt.lock.lease;
-    let (mut next, mut pause) = (confirmed.renew_at(), RETRY_PAUSE);
+    let (mut next, mut failures) = (confirmed.renew_at(), 0);
     loop {
         sleep_until(next.min(confirmed.ends())).await;
         let asked = Lease::start(length);
@@ -149,12 +149,12 @@ async fn keep(
                     }
                     false
                 });
-                (next, pause) = (confirmed.renew_at(), RETRY_PAUSE);
+                (next, failures) = (confirmed.renew_at(), 0);
             }
             Ok(Ok(_)) => return Loss::Revoked,
             _ => {
-                next = Instant::now() + pause.min(length / 10);
-                pause = (pause * 2).min(LONGEST_PAUSE);
+                failures += 1;
+                next = Instant::now() + BACKOFF.pause(failures).min(length / 10);
             }
         }
     }

@@ -15,10 +15,10 @@ use tokio::time::{Instant, sleep};
 
 pub use self::guard::{LockGuard, Loss};
 use self::{
-    attempt::{Holder, LockAttempt, RETRY_PAUSE, Step},
+    attempt::{Holder, LockAttempt, Step},
     lease::Lease,
 };
-use crate::{Client, Error, ErrorKind, Outcome, Result, error::refuses_only_writes};
+use crate::{Client, Error, ErrorKind, Outcome, Result, error::refuses_only_writes, time::Backoff};
 
 const SHORTEST_LEASE: Duration = Duration::from_millis(30);
 const LONGEST_LEASE: Duration = Duration::from_secs(24 * 3600);
@@ -103,7 +103,7 @@ impl Lock {
         let (started, mut attempt) = (Instant::now(), LockAttempt::new(self));
         // Whether a request may have taken the lock, or may yet.
         let mut unresolved = false;
-        let mut pause = Duration::from_millis(2);
+        let mut failures = 1_u32;
         loop {
             let lease = Lease::start(self.lease);
             attempt.exposed = true;
@@ -119,7 +119,7 @@ impl Lock {
                     (Err(Error::new(ErrorKind::Timeout, late)), RESOLUTION)
                 }
                 Ok(Holder::Free) => {
-                    pause = Duration::ZERO;
+                    failures = 0;
                     (Ok(None), RESOLUTION)
                 }
                 Ok(Holder::Other) => (Ok(None), Duration::ZERO),
@@ -135,10 +135,10 @@ impl Lock {
             if left.is_zero() || outcome.as_ref().is_err_and(|error| !error.is_transient()) {
                 return outcome;
             }
-            if !pause.is_zero() {
-                sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0).min(left)).await;
+            if failures > 0 {
+                sleep(Backoff::CALL.pause(failures).min(left)).await;
             }
-            pause = (pause * 2).clamp(RETRY_PAUSE / 10, RETRY_PAUSE);
+            failures = failures.saturating_add(1);
         }
     }
 }

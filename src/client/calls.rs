@@ -14,7 +14,7 @@ use crate::{
     Cmd, Command, Commands, FromReply, Result,
     command::{Plain, Request},
     pipeline,
-    request::Call,
+    request::{Call, run_pipeline},
     resp::Reader,
     tracking::{Cache, ReadGuard},
 };
@@ -83,10 +83,13 @@ impl Client {
     }
 
     async fn run_each(&self, requests: Vec<Request>) -> Vec<Result<Bytes>> {
-        let Self { core, scope, .. } = self;
+        let router = self.router();
+        if requests.iter().any(|request| self.scope.pages(request)) {
+            return Box::pin(self.core.cursors.pipeline(router, requests)).await;
+        }
         match &self.cache {
-            Some(cache) => Box::pin(cache.pipeline(&core.dispatcher, scope, requests)).await,
-            None => core.dispatcher.pipeline(scope, requests).await,
+            Some(cache) => Box::pin(cache.pipeline(router, requests)).await,
+            None => run_pipeline(router, requests).await,
         }
     }
 }
@@ -114,11 +117,14 @@ impl<'a, R, Kind> IntoFuture for Command<R, Kind, &'a Client> {
 
     #[inline]
     fn into_future(self) -> CommandFuture<'a, R> {
-        CommandFuture {
-            cache: self.on.cache.as_deref().filter(|_| Cache::serves(&self.request)),
-            call: self.on.core.dispatcher.call(&self.on.scope, self.request),
-            decode: self.decode,
+        let Self { on: client, request, decode, .. } = self;
+        let cache = client.cache.as_deref().filter(|_| Cache::serves(&request));
+        let is_page = client.scope.pages(&request);
+        let mut call = Call::new(client.router(), request);
+        if is_page {
+            call.hand_over(|router, request| Box::pin(client.core.cursors.page(router, request)));
         }
+        CommandFuture { call, cache, decode }
     }
 }
 
@@ -155,9 +161,7 @@ impl<'a, R> CommandFuture<'a, R> {
             return Poll::Ready(self.read(&frame));
         }
         self.cache = None;
-        self.call.hand_over(|dispatcher, scope, request| {
-            Box::pin(cache.miss(dispatcher, scope, request))
-        });
+        self.call.hand_over(|router, request| Box::pin(cache.miss(router, request)));
         self.poll_call(cx)
     }
 

@@ -74,9 +74,8 @@ impl Client {
             tracing::warn!("the client closes with deferred invalidations or lock releases unsent");
         }
         let left = limit.saturating_sub(started.elapsed());
-        if timeout(left, self.core.dispatcher.close()).await.is_err() {
-            self.registry().close().await;
-        }
+        let _ = timeout(left, self.core.dispatcher.drain()).await;
+        self.registry().close().await;
     }
 
     pub(crate) fn delay_close(&self) -> CloseGuard {

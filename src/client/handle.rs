@@ -9,9 +9,11 @@ use crate::{
     discovery::{DeploymentKind, Discovery},
     node::NodeRegistry,
     pubsub::PubSub,
-    request::{Destination, Dispatcher, ReadTarget, Scope},
+    request::{Destination, Dispatcher, ReadTarget, Router, Scope},
+    scan::Cursors,
     slot,
     tracking::Cache,
+    transaction::KeyQueues,
 };
 
 /// A handle to one deployment: a lone server, a replication group or a cluster.
@@ -42,6 +44,8 @@ pub(crate) struct Core {
     pub(crate) dispatcher: Dispatcher,
     pub(crate) discovery: Discovery,
     pub(crate) pubsub: PubSub,
+    pub(crate) cursors: Cursors,
+    pub(crate) key_queues: KeyQueues,
     /// Whether `close` has been called. Each receiver is a [`CloseGuard`].
     pub(super) closing: watch::Sender<bool>,
 }
@@ -71,6 +75,8 @@ impl Client {
                 dispatcher: Dispatcher::new(registry),
                 discovery,
                 pubsub: PubSub::default(),
+                cursors: Cursors::default(),
+                key_queues: KeyQueues::default(),
                 closing: watch::Sender::new(false),
             }),
             scope: Scope::default(),
@@ -80,6 +86,11 @@ impl Client {
 
     pub(crate) fn registry(&self) -> &Arc<NodeRegistry> {
         &self.core.dispatcher.registry
+    }
+
+    #[inline]
+    pub(crate) fn router(&self) -> Router<'_> {
+        Router { dispatcher: &self.core.dispatcher, scope: &self.scope }
     }
 
     /// A handle with its own routing asks a server, so it has no cache.

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::{Flags, Spec, spec};
 use crate::{
-    error::{Error, ErrorKind, Result},
+    error::Result,
     resp::{ArgRef, Args},
 };
 
@@ -125,31 +125,6 @@ impl Request {
         }
     }
 
-    /// Why a stateful command cannot run on a shared connection, and what to call instead.
-    pub(crate) fn refusal(&self) -> Error {
-        let instead = match self.spec.name {
-            "MULTI" | "EXEC" | "DISCARD" => "use `transaction`",
-            "WATCH" | "UNWATCH" => "use `watch`",
-            "SUBSCRIBE" | "UNSUBSCRIBE" => "use `subscribe`",
-            "PSUBSCRIBE" | "PUNSUBSCRIBE" => "use `psubscribe`",
-            "SSUBSCRIBE" | "SUNSUBSCRIBE" => "use `ssubscribe`",
-            "SELECT" => "put the database in the URL or the `Config`",
-            "AUTH" => "put the credentials in the URL or the `Config`",
-            "HELLO" => "set `protocol` in the URL or the `Config`",
-            "CLIENT SETNAME" => "set `client_name` in the URL or the `Config`",
-            "READONLY" | "READWRITE" => "use `on_replica` or `on_primary`",
-            "ASKING" => "leave redirects to the client",
-            "QUIT" => "use `close`",
-            _ => "",
-        };
-        let or = if instead.is_empty() { "" } else { ", or " };
-        let message = format!(
-            "this command would change a connection that other calls share: \
-             {instead}{or}take a connection of your own with `dedicated`"
-        );
-        Error::new(ErrorKind::Usage, message).with_command(self.spec.name)
-    }
-
     /// The Lua text of an EVAL, or of an EVALSHA that came from a `Script`.
     pub(crate) fn script_source(&self) -> Option<&[u8]> {
         match self.spec.name {
@@ -175,18 +150,18 @@ impl Request {
         true
     }
 
-    /// Turns a read-only call of a script whose source is at hand into an EVAL with the same flags;
-    /// false if this is no such call.
-    pub(crate) fn as_plain_eval(&mut self) -> bool {
-        if self.spec.name == "EVALSHA_RO" {
+    /// Whether it is a read-only call of a script whose source is at hand.
+    pub(crate) fn has_plain_eval(&self) -> bool {
+        matches!(self.spec.name, "EVAL_RO" | "EVALSHA_RO") && self.script_source().is_some()
+    }
+
+    /// Turns such a call into an EVAL with the same flags.
+    pub(crate) fn use_plain_eval(&mut self) {
+        if self.has_plain_eval() {
             self.inline_script();
-        }
-        let applies = self.spec.name == "EVAL_RO";
-        if applies {
             self.spec = spec!("EVAL");
             self.replace(0, b"EVAL");
         }
-        applies
     }
 
     pub(super) fn words(&self) -> Words<'_> {

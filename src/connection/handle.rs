@@ -29,7 +29,7 @@ use crate::{Address, Error, NodeStats, resp, topology::Identity};
 /// must not block.
 pub(crate) trait Listener: Send + Sync + 'static {
     /// A socket is ready for commands.
-    fn opened(&self, _greeting: &ServerHello) {}
+    fn opened(&self, _hello: &ServerHello) {}
 
     /// The socket that was ready is gone. `cause` is `None` when that was asked for.
     fn closed(&self, _cause: Option<&Error>) {}

@@ -8,6 +8,7 @@ mod abandoned;
 mod dial;
 mod driver;
 mod handle;
+mod on_stall;
 mod queue;
 mod read_buffer;
 mod reauth;
@@ -17,8 +18,9 @@ mod watchdog;
 
 pub(crate) use self::{
     abandoned::Abandoned,
-    dial::{Dialer, ServerHello, ServerMode},
+    dial::{Dialer, ServerHello, ServerMode, hello_says_replica},
     handle::{Connection, ConnectionKind, Connector, Listener},
+    on_stall::OnStall,
     queue::{BatchError, BatchReply, BatchWriter, SendOptions, SubmitError, stranger},
     reply_future::ReplyFuture,
 };

@@ -13,10 +13,10 @@ use tokio::time::Instant;
 use super::{
     abandoned::{Abandoned, RemoteSocket},
     dial::ServerHello,
+    on_stall::OnStall,
 };
 use crate::{
     Error, ErrorKind,
-    node::OnStall,
     resp::{Args, Output},
     topology::Identity,
 };
@@ -37,7 +37,7 @@ pub(crate) struct SendOptions {
     pub(crate) primary_only: Option<bool>,
     /// Nothing may be sent ahead of it, since it is a login, a MULTI is open, or each reply counts.
     pub(crate) alone: bool,
-    pub(crate) patience: OnStall,
+    pub(crate) on_stall: OnStall,
 }
 
 impl SendOptions {
@@ -48,7 +48,7 @@ impl SendOptions {
             identity,
             primary_only: None,
             alone: false,
-            patience: OnStall::AwaitWatchdog,
+            on_stall: OnStall::AwaitWatchdog,
         }
     }
 }
@@ -75,7 +75,7 @@ pub(crate) struct BatchReply {
 }
 
 impl BatchReply {
-    pub(crate) fn broken(why: BatchError) -> Self {
+    pub(crate) fn failed(why: BatchError) -> Self {
         Self { error: Some(why), ..Self::default() }
     }
 }
@@ -156,7 +156,7 @@ pub(super) struct PendingBatch {
     start: u64,
     size: usize,
     pub(super) deadline: Instant,
-    pub(super) patience: OnStall,
+    pub(super) on_stall: OnStall,
 }
 
 struct Waiter {
@@ -326,14 +326,14 @@ impl Queue {
         fill(&mut batch);
         let BatchWriter { commands: replies, writes, .. } = batch;
         let size = self.output.remaining() - before;
-        let SendOptions { deadline, patience, .. } = options;
+        let SendOptions { deadline, on_stall, .. } = options;
         self.pending.push_back(PendingBatch {
             slot,
             replies,
             start: self.appended,
             size,
             deadline,
-            patience,
+            on_stall,
         });
         self.unflushed += replies;
         self.appended += size as u64;

@@ -14,9 +14,10 @@ use super::{
     BatchError, SendOptions,
     dial::ServerHello,
     handle::{ConnectionKind, Shared},
+    on_stall::OnStall,
     queue::{CloseRequest, Queue},
 };
-use crate::{Config, Error, ErrorKind, Result, node::OnStall, resp::Args, topology::Identity};
+use crate::{Config, Error, ErrorKind, Result, resp::Args, topology::Identity};
 
 /// How long an unused exclusive connection is kept for its next caller.
 const PARKING: Duration = Duration::from_secs(30);
@@ -119,13 +120,13 @@ impl Watchdog {
         } else if let Some(stall) = &mut self.stall {
             if stall.patience_ends.take_if(|end| *end <= now).is_some() {
                 queue.release(&mut callers, |pending| {
-                    (pending.patience == OnStall::LeaveLater).then_some(BatchError::Stalled)
+                    (pending.on_stall == OnStall::LeaveLater).then_some(BatchError::Stalled)
                 });
             }
             if now >= stall.dead_at {
                 // Closing the socket would cost these callers their outcome, or start their slow
                 // work again, so they get the time they asked for.
-                if queue.awaited().any(|pending| pending.patience == OnStall::AwaitDeadline) {
+                if queue.awaited().any(|pending| pending.on_stall == OnStall::AwaitDeadline) {
                     stall.dead_at = now + self.stall_after;
                 } else {
                     verdict = Err(Self::unresponsive());
@@ -153,7 +154,7 @@ impl Watchdog {
         shared.update(|queue, callers| {
             queue.stalled = true;
             queue.release(callers, |pending| {
-                (pending.patience == OnStall::Leave).then_some(BatchError::Stalled)
+                (pending.on_stall == OnStall::Leave).then_some(BatchError::Stalled)
             });
         });
         self.stall = Some(Stall {

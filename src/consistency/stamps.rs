@@ -10,6 +10,8 @@ use std::{
 
 use foldhash::fast::RandomState;
 
+use crate::command::{Flags, Request};
+
 /// Keys that share a cell share a stamp, which only ever sends a read to the primary needlessly.
 /// At 100,000 writes a second and a fence every 10 ms, that is 3% of reads.
 const CELLS: usize = 1 << 15;
@@ -46,7 +48,7 @@ impl WriteStamps {
         self.epoch.fetch_add(1, SeqCst)
     }
 
-    /// Records a write whose reply has arrived. With no keys it counts for every key.
+    /// Stamps `keys` with the open epoch. With none, it counts for every key.
     #[inline]
     pub(crate) fn stamp<'k>(&self, keys: impl Iterator<Item = &'k [u8]>) {
         let epoch = self.epoch();
@@ -80,6 +82,22 @@ impl WriteStamps {
     #[inline]
     fn cell(&self, key: &[u8]) -> &AtomicU64 {
         &self.cells[self.hasher.hash_one(key) as usize % CELLS]
+    }
+
+    /// Records a write whose reply has arrived.
+    #[inline]
+    pub(crate) fn note_write(&self, write: &Request) {
+        // Nothing keeps a script to the keys that it declared.
+        let knows_keys = !write.flags.contains(Flags::SCRIPT);
+        self.stamp(write.keys().take_while(|_| knows_keys));
+    }
+
+    /// The epoch through which a replica must be fresh to serve `read`.
+    #[inline]
+    pub(crate) fn needed_by(&self, read: &Request) -> u64 {
+        // Scripts, searches and sorts by pattern read more than the keys that they name.
+        let knows_keys = !read.flags.intersects(Flags::SCRIPT | Flags::HEAVY | Flags::UNKNOWN);
+        self.needed(read.keys().take_while(|_| knows_keys))
     }
 }
 

@@ -46,7 +46,7 @@ impl Leases {
 /// The sole use of one socket. It is never redialled, so state set on it holds or the next
 /// command fails.
 pub(crate) struct Lease {
-    server: Target,
+    target: Target,
     connection: Arc<Connection>,
     dirty: AtomicBool,
     _permit: OwnedSemaphorePermit,
@@ -55,8 +55,8 @@ pub(crate) struct Lease {
 impl Lease {
     /// Waits until `deadline` while all of the server's leases are out. The connection may not be
     /// dialled yet.
-    pub(crate) async fn take(server: &Target, deadline: Instant) -> Result<Self> {
-        let Node { leases, connector, address, signals, .. } = &*server.node;
+    pub(crate) async fn take(target: &Target, deadline: Instant) -> Result<Self> {
+        let Node { leases, connector, address, signals, .. } = &*target.node;
         let exhausted = |_| {
             let most = connector.dialer.config().max_leases;
             let message = format!(
@@ -79,15 +79,15 @@ impl Lease {
             ))
         });
         Ok(Self {
-            server: server.clone(),
+            target: target.clone(),
             connection,
             dirty: AtomicBool::new(false),
             _permit: permit,
         })
     }
 
-    pub(crate) fn server(&self) -> &Target {
-        &self.server
+    pub(crate) fn target(&self) -> &Target {
+        &self.target
     }
 
     pub(crate) fn connection(&self) -> &Connection {
@@ -102,7 +102,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let leases = &self.server.node.leases;
+        let leases = &self.target.node.leases;
         if !self.dirty.load(Relaxed) && !leases.permits.is_closed() && self.connection.park(true) {
             leases.idle.lock().push(self.connection.clone());
         }

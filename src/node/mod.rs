@@ -11,6 +11,6 @@ pub(crate) use self::{
     lease::Lease,
     pool::{Node, thread_number},
     registry::NodeRegistry,
-    replica_choice::{Candidate, Choice, OnStall, choose, replica_may_answer, says_absent},
-    routing_table::{RoutingTable, ShardTargets, Target},
+    replica_choice::{Candidate, Choice, choose},
+    routing_table::{RoutingTable, Target},
 };

@@ -43,6 +43,8 @@ pub(crate) struct NodeRegistry {
     rejection: Mutex<Option<Error>>,
     connector: Connector,
     table: ArcSwap<RoutingTable>,
+    /// The same for every table of this client.
+    home: usize,
     published: Notify,
     signals: Arc<Signals>,
     stamps: Option<WriteStamps>,
@@ -135,6 +137,7 @@ impl NodeRegistry {
                 runtime,
             },
             table: ArcSwap::default(),
+            home: fastrand::u16(..).into(),
             published: Notify::new(),
             signals: Arc::default(),
             stamps: tracks_writes.then(WriteStamps::new),
@@ -215,7 +218,8 @@ impl NodeRegistry {
         if topology.identity != self.table().topology().identity {
             edits.moves.clear();
         }
-        let mut table = RoutingTable::new(topology, self.config(), |address| self.node(address));
+        let mut table =
+            RoutingTable::new(topology, self.config(), self.home, |address| self.node(address));
         edits.moves.retain(|slot, PendingMove { from, to, at }| {
             // A node that drops out of the map has failed, whether or not a call has noticed.
             let lists = |table: &RoutingTable| {

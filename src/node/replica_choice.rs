@@ -1,15 +1,7 @@
-//! Which server of a shard answers a read, and how long the read waits for it.
-//!
-//! Health comes first, then freshness, then preference, then load.
+//! Which server of a shard answers a read. Health comes first, then freshness, then preference, then
+//! load.
 
 use std::time::Duration;
-
-use bytes::Bytes;
-
-use crate::{
-    Reader, Token,
-    command::{Fanout, Flags, Request},
-};
 
 /// Servers whose round trips differ by less than this are equally near.
 const BAND: Duration = Duration::from_millis(1);
@@ -75,77 +67,6 @@ pub(crate) fn rank(in_other_zone: bool, distance: Option<Duration>) -> u32 {
     u32::from(in_other_zone) << 16 | bands
 }
 
-/// Whether a replica's answer to `request` can be trusted without being asked for.
-#[inline]
-pub(crate) fn replica_may_answer(request: &Request, clustered: bool) -> bool {
-    // While a slot migrates, a replica treats the keys that have left as missing. The reply to a
-    // script, or to a command that combines several keys, does not show that; MGET's does.
-    let hides_absence =
-        || request.flags.contains(Flags::SCRIPT) || (request.keys.len() > 1 && !is_by_key(request));
-    request.flags & (Flags::READ_ONLY | Flags::CURSOR) == Flags::READ_ONLY
-        && !(clustered && hides_absence())
-}
-
-fn is_by_key(request: &Request) -> bool {
-    matches!(request.spec.fanout, Fanout::Keys { .. })
-        && request.spec.merge == crate::command::Merge::ByKey
-}
-
-/// Whether `frame` is what a server could answer about a key that it does not have.
-#[inline]
-pub(crate) fn says_absent(frame: &Bytes) -> bool {
-    let mut reply = Reader::new(frame);
-    let mut left = 1_usize;
-    while left > 0 {
-        left -= 1;
-        match reply.token() {
-            Ok(Token::Bytes(text)) if !matches!(text, b"" | b"none") => {}
-            Ok(Token::Int(number)) if number > 0 => {}
-            Ok(Token::Bool(true) | Token::Double(_)) => {}
-            Ok(Token::Array(len)) if len > 0 => left = left.saturating_add(len),
-            Ok(Token::Map(len)) if len > 0 => left = left.saturating_add(len.saturating_mul(2)),
-            _ => return true,
-        }
-    }
-    false
-}
-
-/// How long a batch stays with a server that has gone silent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum OnStall {
-    /// Until the silence counts as a stall.
-    Leave,
-    /// For [`LONG_STALLS`](Self::LONG_STALLS) times as long.
-    LeaveLater,
-    /// Until the watchdog closes the socket.
-    AwaitWatchdog,
-    /// Until its deadline, for which the watchdog waits.
-    AwaitDeadline,
-}
-
-impl OnStall {
-    pub(crate) const LONG_STALLS: u32 = 4;
-
-    /// A frozen server and one that is busy with a slow command look the same. A read that cannot
-    /// be the cause leaves a silent replica at once; one that may be is tried on one other replica
-    /// (`may_move`), and burdens the primary late, or never if nothing bounds its cost.
-    #[inline]
-    pub(crate) fn of(flags: Flags, on_replica: bool, may_move: bool) -> Self {
-        let fast = flags.contains(Flags::FAST);
-        if !flags.intersects(Flags::IDEMPOTENT | Flags::READ_ONLY) {
-            Self::AwaitDeadline
-        } else if !on_replica {
-            if fast { Self::AwaitWatchdog } else { Self::AwaitDeadline }
-        } else if fast || may_move {
-            Self::Leave
-        } else if flags.intersects(Flags::HEAVY | Flags::UNKNOWN) {
-            Self::AwaitDeadline
-        } else {
-            Self::LeaveLater
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -185,25 +106,5 @@ mod tests {
         assert_eq!(pick(&[Candidate { usable: false, ..FIT }], 6, 1, 0), Choice::Primary);
         assert_eq!(pick(&[FIT], 6, 1, 0), Choice::Diverted);
         assert_eq!(pick(&[FIT], 0, 0, 0), Choice::Primary);
-    }
-
-    #[test]
-    fn every_answer_about_a_missing_key_is_doubted() {
-        let says = |frame: &'static str| says_absent(&Bytes::from_static(frame.as_bytes()));
-        for absent in [
-            "$-1\r\n",
-            "_\r\n",
-            ":0\r\n",
-            ":-2\r\n",
-            "*0\r\n",
-            "%0\r\n",
-            "+none\r\n",
-            "*2\r\n+a\r\n_\r\n",
-        ] {
-            assert!(says(absent), "{absent:?}");
-        }
-        for present in ["$1\r\na\r\n", ":7\r\n", "~1\r\n+a\r\n", "%1\r\n+a\r\n,1.5\r\n"] {
-            assert!(!says(present), "{present:?}");
-        }
     }
 }

@@ -24,6 +24,9 @@ pub(crate) struct RoutingTable {
     shards: Vec<ShardTargets>,
     /// The index in `shards` of each slot's owner. Empty unless the topology is clustered.
     owners: Box<[u16]>,
+    /// Picks the shard for commands that any could answer. It differs between clients, which spreads
+    /// them, and stays the same for one, which keeps its messages in order.
+    home: usize,
 }
 
 #[derive(Clone)]
@@ -73,6 +76,7 @@ impl RoutingTable {
     pub(super) fn new(
         topology: Topology,
         config: &Config,
+        home: usize,
         mut node: impl FnMut(&Address) -> Arc<Node>,
     ) -> Self {
         let mut owners = vec![NOBODY; if topology.clustered { slot::COUNT.into() } else { 0 }];
@@ -102,7 +106,7 @@ impl RoutingTable {
                 replicas: readable.map(|member| server(member, false)).collect(),
             });
         }
-        Self { topology: Arc::new(topology), shards, owners: owners.into() }
+        Self { topology: Arc::new(topology), shards, owners: owners.into(), home }
     }
 
     pub(crate) fn topology(&self) -> &Topology {
@@ -122,6 +126,22 @@ impl RoutingTable {
     #[inline]
     pub(crate) fn shard(&self, slot: u16) -> Option<&ShardTargets> {
         self.shards.get(self.owners.get(usize::from(slot)).map_or(0, |&owner| owner.into()))
+    }
+
+    /// The shard for `slot`, or else one that is answering.
+    #[inline]
+    pub(crate) fn shard_or_any(&self, slot: Option<u16>) -> Option<&ShardTargets> {
+        match slot {
+            Some(slot) => self.shard(slot),
+            None if self.shards.len() > 1 => {
+                let (before, from) = self.shards.split_at(self.home % self.shards.len());
+                let answers = |shard: &&ShardTargets| {
+                    shard.primary.as_ref().is_some_and(|primary| primary.node.is_responsive())
+                };
+                from.iter().chain(before).find(answers).or(from.first())
+            }
+            None => self.shards.first(),
+        }
     }
 
     pub(crate) fn primary(&self, slot: u16) -> Option<&Target> {
@@ -156,7 +176,7 @@ impl RoutingTable {
         self.topology.identity_at(address).or(in_cluster)
     }
 
-    pub(crate) fn servers(&self) -> impl Iterator<Item = &Target> {
+    pub(crate) fn targets(&self) -> impl Iterator<Item = &Target> {
         self.shards.iter().flat_map(|shard| shard.primary.iter().chain(&shard.replicas))
     }
 

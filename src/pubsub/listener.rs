@@ -76,7 +76,7 @@ impl SocketListener {
 }
 
 impl Listener for SocketListener {
-    fn opened(&self, _greeting: &ServerHello) {
+    fn opened(&self, _hello: &ServerHello) {
         self.hub.needs_reconcile.notify_one();
     }
 

@@ -53,7 +53,7 @@ impl SettingCheck {
             return due;
         }
         let table = registry.table();
-        let server = table.servers().find(|server| server.node.address() == address);
+        let server = table.targets().find(|server| server.node.address() == address);
         let (node, timeout) = (server.map(|it| it.node.clone()), registry.config().connect_timeout);
         *self = Self::Asked(Box::pin(async move {
             let unknown = || Error::new(ErrorKind::Unavailable, "the server has left the topology");

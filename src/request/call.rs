@@ -10,43 +10,42 @@ use futures::future::BoxFuture;
 use tokio::time::Instant;
 
 use super::{
-    dispatcher::{Dispatcher, Scope},
-    first_attempt,
-    first_attempt::FirstAttempt,
-    job::{Job, only},
-    route::{ReplicaPolicy, Route},
+    first_attempt::{first_offer, first_route, is_ordinary},
+    job::{FirstAttempt, Job},
+    retry::is_final,
+    route::{Route, Router},
+    scope::ReplicaPolicy,
 };
 use crate::{
     Result,
     command::Request,
-    connection::{BatchReply, ReplyFuture},
-    node::OnStall,
+    connection::{BatchReply, OnStall, ReplyFuture},
     time::after,
 };
 
 pub(crate) struct Call<'a> {
-    dispatcher: &'a Dispatcher,
-    scope: &'a Scope,
+    router: Router<'a>,
     request: Request,
-    stage: CallState<'a>,
+    state: CallState<'a>,
 }
 
 enum CallState<'a> {
     Unsent,
     Sent(InFlight),
-    Retrying(BoxFuture<'a, Result<Bytes>>),
+    HandedOver(BoxFuture<'a, Result<Bytes>>),
 }
 
 struct InFlight {
-    reply_future: ReplyFuture,
+    reply: ReplyFuture,
     started: Instant,
     on_replica: bool,
 }
 
 impl<'a> Call<'a> {
+    /// An error reply comes back as an error.
     #[inline]
-    pub(super) fn new(dispatcher: &'a Dispatcher, scope: &'a Scope, request: Request) -> Self {
-        Self { dispatcher, scope, request, stage: CallState::Unsent }
+    pub(crate) fn new(router: Router<'a>, request: Request) -> Self {
+        Self { router, request, state: CallState::Unsent }
     }
 
     pub(crate) fn request(&self) -> &Request {
@@ -56,57 +55,49 @@ impl<'a> Call<'a> {
     /// Queues the command if it is an ordinary one and its connection is ready.
     #[inline]
     fn send(&mut self, waker: &Waker) -> Option<InFlight> {
-        let Self { dispatcher, scope, request, .. } = self;
-        if !dispatcher.is_ordinary(scope, request) {
+        let (router, request) = (self.router, &mut self.request);
+        if !is_ordinary(router, request) {
             return None;
         }
-        let table = dispatcher.registry.table();
-        let Route { server, on_replica, has_sibling } =
-            dispatcher
-                .first_route(&table, scope, request, ReplicaPolicy::Any, || fastrand::usize(..))?;
+        let table = router.registry().table();
+        let Route { target, on_replica, has_sibling } =
+            first_route(router, &table, request, ReplicaPolicy::Any, || fastrand::usize(..))?;
         let started = Instant::now();
-        let deadline =
-            after(started, request.timeout.unwrap_or(dispatcher.registry.config().timeout));
-        let patience = OnStall::of(request.flags, on_replica, has_sibling);
-        let reply_future = dispatcher.first_offer(
-            server,
-            on_replica,
-            (deadline, patience),
+        let deadline = after(started, request.timeout.unwrap_or(router.config().timeout));
+        let limits = (deadline, OnStall::of(request.flags, on_replica, has_sibling));
+        let reply = first_offer(
+            router,
+            (target, on_replica),
+            limits,
             Some(waker),
             [&*request].into_iter(),
         )?;
-        Some(InFlight { reply_future, started, on_replica })
+        Some(InFlight { reply, started, on_replica })
     }
 
     #[cold]
-    fn retry(&mut self, answer: Option<BatchReply>) {
-        let first = match (&self.stage, answer) {
-            (CallState::Sent(InFlight { reply_future, started, on_replica }), Some(answer)) => {
-                let server = self
-                    .dispatcher
-                    .last_server(self.dispatcher.registry.node(reply_future.address()));
-                Some(FirstAttempt::of_one(server, *on_replica, *started, answer))
+    fn start_job(&mut self, reply: Option<BatchReply>) {
+        let first = match (&self.state, reply) {
+            (CallState::Sent(sent), Some(reply)) => {
+                let node = self.router.registry().node(sent.reply.address());
+                Some(FirstAttempt::of_one(self.router, node, sent.on_replica, sent.started, reply))
             }
             _ => None,
         };
-        self.hand_over(|dispatcher, scope, request| {
-            if scope.pages(&request) {
-                return Box::pin(dispatcher.page(scope, request));
-            }
-            let job = Job::new(dispatcher, scope, vec![request], first);
-            Box::pin(async { only(job.run(false).await) })
+        self.hand_over(|router, request| {
+            Box::pin(Job::new(router, vec![request], first).run_one())
         });
     }
 
     /// Leaves the rest of the call to the future that `run` makes.
     pub(crate) fn hand_over(
         &mut self,
-        run: impl FnOnce(&'a Dispatcher, &'a Scope, Request) -> BoxFuture<'a, Result<Bytes>>,
+        run: impl FnOnce(Router<'a>, Request) -> BoxFuture<'a, Result<Bytes>>,
     ) {
         // Enough stays behind to name the command, should its reply not convert.
         let name = self.request.name_only();
         let request = std::mem::replace(&mut self.request, name);
-        self.stage = CallState::Retrying(run(self.dispatcher, self.scope, request));
+        self.state = CallState::HandedOver(run(self.router, request));
     }
 }
 
@@ -116,31 +107,31 @@ impl Future for Call<'_> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<Bytes>> {
         let this = self.get_mut();
         loop {
-            match &mut this.stage {
+            match &mut this.state {
                 CallState::Unsent => match this.send(cx.waker()) {
-                    Some(flight) => {
-                        this.stage = CallState::Sent(flight);
+                    Some(sent) => {
+                        this.state = CallState::Sent(sent);
                         return Poll::Pending;
                     }
-                    None => this.retry(None),
+                    None => this.start_job(None),
                 },
-                CallState::Sent(flight) => {
-                    let mut answer = ready!(Pin::new(&mut flight.reply_future).poll(cx));
-                    let doubtful = this.dispatcher.doubts(this.scope, flight.on_replica);
-                    match answer.frames.pop() {
-                        Some(frame) if first_attempt::is_final(&frame, doubtful) => {
-                            if !flight.on_replica {
-                                this.dispatcher.wrote(&this.request);
+                CallState::Sent(sent) => {
+                    let mut reply = ready!(Pin::new(&mut sent.reply).poll(cx));
+                    let doubts_absence = this.router.doubts_absence(sent.on_replica);
+                    match reply.frames.pop() {
+                        Some(frame) if is_final(&frame, doubts_absence) => {
+                            if !sent.on_replica {
+                                this.router.dispatcher.wrote(&this.request);
                             }
-                            let telemetry = this.dispatcher.registry.telemetry();
-                            telemetry.finished(this.request.spec.name, flight.started);
+                            let telemetry = this.router.registry().telemetry();
+                            telemetry.finished(this.request.spec.name, sent.started);
                             return Poll::Ready(Ok(frame));
                         }
-                        frame => answer.frames.extend(frame),
+                        frame => reply.frames.extend(frame),
                     }
-                    this.retry(Some(answer));
+                    this.start_job(Some(reply));
                 }
-                CallState::Retrying(job) => return job.as_mut().poll(cx),
+                CallState::HandedOver(rest) => return rest.as_mut().poll(cx),
             }
         }
     }

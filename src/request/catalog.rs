@@ -6,9 +6,9 @@ use std::{sync::Arc, time::Duration};
 use arc_swap::ArcSwap;
 use foldhash::{HashMap, HashSet};
 
-use super::dispatcher::Dispatcher;
 use crate::{
     command::{Flags, Learned, Request, name_words},
+    node::NodeRegistry,
     resp::Args,
 };
 
@@ -68,15 +68,17 @@ impl Catalog {
             .inspect(|known| known.iter().for_each(|learned| learned.apply(request)))
             .is_some()
     }
-}
 
-impl Dispatcher {
     /// Completes `request` by asking a server about its command. If none answers, the command goes
     /// out as it is and the question is put again next time.
-    pub(super) async fn learn(&self, request: &mut Request, timeout: Duration) {
+    pub(super) async fn learn(
+        &self,
+        registry: &NodeRegistry,
+        request: &mut Request,
+        timeout: Duration,
+    ) {
         let name = request.name().to_ascii_uppercase();
-        let server =
-            self.shard(&self.registry.table(), None).and_then(|shard| shard.primary.clone());
+        let server = registry.table().shard_or_any(None).and_then(|shard| shard.primary.clone());
         let Some(server) = server.filter(|server| server.node.is_responsive()) else { return };
         let hello = tokio::time::timeout(timeout, server.node.hello()).await;
         if !matches!(hello, Ok(Ok(hello)) if !hello.fragile) {
@@ -87,7 +89,7 @@ impl Dispatcher {
             Err(_) => return,
         };
         learned.iter().for_each(|learned| learned.apply(request));
-        self.catalog.learned.rcu(|known| {
+        self.learned.rcu(|known| {
             let mut known = HashMap::clone(known);
             if known.len() < MOST_LEARNED {
                 known.insert(name.clone(), learned.clone());

@@ -1,51 +1,71 @@
-//! The one retry loop. Each round sends the units that are left, a batch to each server, and
-//! settles their answers; it ends when every unit has a result or the deadline has passed.
+//! The one loop that sends calls again. Each round sends the units that are left, a batch to each
+//! server, and settles their replies; it ends when every unit has a result or the deadline has passed.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{collections::VecDeque, mem::take, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures::future::join_all;
+use futures::{
+    FutureExt,
+    future::{BoxFuture, join_all},
+};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::{
-    dispatcher::{Destination, Dispatcher, Scope},
-    first_attempt::FirstAttempt,
-    order::Overtaking,
-    plan,
-    plan::SplitRequest,
-    route::{ReplicaPolicy, Route},
-    send::{NodeBatch, NodeBatches},
-    unit::Unit,
+    batch::NodeBatch,
+    importers::{importers, spans_all_keys},
+    plan::Plan,
+    retry::timed_out,
+    round::next_round,
+    route::Router,
+    scope::{Destination, ReadTarget, ReplicaPolicy},
+    send::send,
+    settle::settle,
+    submit::Outgoing,
+    xread::{newest_entry, pin_stream_end, stream_ends},
 };
 use crate::{
     Error, ErrorKind, Outcome, Result,
     command::{Flags, Request},
-    node::{OnStall, RoutingTable, Target},
+    connection::BatchReply,
+    node::{Node, Target},
     scan::CursorOwner,
     telemetry::CallSpan,
-    time::{Backoff, FOR_EVER, after},
+    time::{Backoff, after},
+    topology::Identity,
 };
 
-pub(crate) struct Job<'a> {
-    pub(crate) dispatcher: &'a Dispatcher,
-    pub(crate) scope: &'a Scope,
-    pub(super) requests: Vec<Request>,
-    pub(super) units: Vec<Unit>,
-    pub(super) splits: Vec<SplitRequest>,
+/// What became of a job's requests before the job began. Those in no batch were not sent.
+pub(crate) struct FirstAttempt {
     pub(super) started: Instant,
-    pub(super) deadline: Instant,
-    /// When blocking commands have waited as long as they were asked to.
-    pub(super) block_ends: Instant,
-    /// What holds for all its units.
-    policy: ReplicaPolicy,
-    /// A slot that the job uses is migrating.
-    pub(super) slot_migrating: bool,
-    /// The most failures of any unit that must pause before its next attempt.
-    pub(super) backoff_step: u32,
-    /// The job reads a page of a scan.
-    pub(crate) cursor_owner: Option<Arc<CursorOwner>>,
+    /// Each request is a unit, with the same index.
+    pub(super) replies: Vec<(NodeBatch, BatchReply)>,
+}
+
+impl FirstAttempt {
+    /// For a job with one request, which went to `node`.
+    pub(crate) fn of_one(
+        router: Router<'_>,
+        node: Arc<Node>,
+        on_replica: bool,
+        started: Instant,
+        reply: BatchReply,
+    ) -> Self {
+        let identity = router.registry().table().identity_at(node.address());
+        let target = Target::named(node, identity.unwrap_or(Identity::NOBODY));
+        let batch = NodeBatch { units: vec![0], ..NodeBatch::new(target, on_replica) };
+        Self { started, replies: vec![(batch, reply)] }
+    }
+}
+
+pub(crate) struct Job<'a> {
+    router: Router<'a>,
+    plan: Plan<'a>,
+    /// The requests go between MULTI and EXEC.
+    atomic: bool,
     first: Option<FirstAttempt>,
-    pub(super) span: CallSpan,
+    /// The most failures of any unit that must pause before its next attempt.
+    backoff_step: u32,
+    span: CallSpan,
 }
 
 /// The name of a call in spans and metrics.
@@ -53,114 +73,107 @@ pub(super) fn operation(requests: &[Request]) -> &'static str {
     if let [request] = requests { request.spec.name } else { "PIPELINE" }
 }
 
-/// The result of a job with one request.
-pub(crate) fn only(mut results: Vec<Result<Bytes>>) -> Result<Bytes> {
-    results.swap_remove(0)
-}
-
 impl<'a> Job<'a> {
     pub(crate) fn new(
-        dispatcher: &'a Dispatcher,
-        scope: &'a Scope,
+        router: Router<'a>,
         requests: Vec<Request>,
         first: Option<FirstAttempt>,
     ) -> Self {
         let started = first.as_ref().map_or_else(Instant::now, |first| first.started);
-        let timeout = requests.iter().filter_map(|request| request.timeout).max();
-        Self {
-            dispatcher,
-            scope,
-            requests,
-            units: Vec::new(),
-            splits: Vec::new(),
-            started,
-            deadline: after(started, timeout.unwrap_or(dispatcher.registry.config().timeout)),
-            block_ends: started,
-            policy: ReplicaPolicy::Any,
-            slot_migrating: false,
-            backoff_step: 0,
-            cursor_owner: None,
-            first,
-            span: CallSpan::none(),
-        }
+        let plan = Plan::new(requests, started, router.config().timeout);
+        Self { router, plan, atomic: false, first, backoff_step: 0, span: CallSpan::none() }
     }
 
-    /// Gives a result for each request, or one for all if they are `atomic`.
-    pub(crate) async fn run(mut self, atomic: bool) -> Vec<Result<Bytes>> {
-        let Dispatcher { registry, gate, .. } = self.dispatcher;
+    /// Makes it a transaction, whose one result is EXEC's. No request may have a local reply.
+    pub(crate) fn atomic(mut self) -> Self {
+        self.atomic = true;
+        self
+    }
+
+    /// Makes it a page of a scan. No request may fan out.
+    pub(crate) fn at(mut self, owner: &'a CursorOwner) -> Self {
+        self.plan.cursor_owner = Some(owner);
+        self
+    }
+
+    /// Runs a job that has one result.
+    pub(crate) fn run_one(self) -> impl Future<Output = Result<Bytes>> {
+        self.run().map(|mut results| results.swap_remove(0))
+    }
+
+    /// Gives a result for each request. An error reply comes back as an error.
+    pub(crate) async fn run(mut self) -> Vec<Result<Bytes>> {
+        let (router, requests) = (self.router, &self.plan.requests);
         // Closing does not wait for a call that may block for ever.
-        let _pass =
-            self.requests.iter().all(|request| request.block().is_none()).then(|| gate.pass());
-        let operation = if atomic { "MULTI" } else { operation(&self.requests) };
-        if registry.config().spans {
-            let name =
-                if operation.is_empty() { self.requests[0].name() } else { operation.into() };
-            self.span = CallSpan::new(&name, self.requests.len(), registry.config().database);
+        let is_bounded = requests.iter().all(|request| request.block().is_none());
+        let _token = is_bounded.then(|| router.dispatcher.jobs.token());
+        let operation = if self.atomic { "MULTI" } else { operation(requests) };
+        if router.config().spans {
+            let name = if operation.is_empty() { requests[0].name() } else { operation.into() };
+            self.span = CallSpan::new(&name, requests.len(), router.config().database);
         }
-        let results = self.work(atomic).await;
+        let results = self.work().await;
+        let telemetry = router.registry().telemetry();
         let errors = || results.iter().filter_map(|result| result.as_ref().err());
         errors().take(1).for_each(|error| self.span.failed(error));
-        errors().for_each(|error| registry.telemetry().failed(error));
-        registry.telemetry().finished(operation, self.started);
+        errors().for_each(|error| telemetry.failed(error));
+        telemetry.finished(operation, self.plan.started);
         results
     }
 
-    async fn work(&mut self, atomic: bool) -> Vec<Result<Bytes>> {
-        if let Some(FirstAttempt { answers, .. }) = self.first.take() {
-            let clustered = self.dispatcher.registry.table().is_clustered();
-            let slot = |request: &Request| {
-                request.keys().next().filter(|_| clustered).map(crate::slot::of)
-            };
-            self.units.extend(
-                self.requests
-                    .iter()
-                    .enumerate()
-                    .map(|(index, request)| Unit::new(index, slot(request))),
-            );
-            self.policy =
-                self.scope.policy(self.requests.iter().map(|request| request.flags).collect());
-            for (batch, answer) in answers {
-                self.settle(batch, answer, &mut VecDeque::new()).await;
+    async fn work(&mut self) -> Vec<Result<Bytes>> {
+        if let Some(first) = self.first.take() {
+            self.plan.add_sent(self.router.scope, &self.router.registry().table());
+            for (batch, reply) in first.replies {
+                self.settle(&batch, reply).await;
             }
-        } else if let Err(error) = self.prepare(atomic).await {
+        } else if let Err(error) = self.prepare().await {
             let named = |request: &Request| Err(error.clone().with_command(&request.name()));
-            return if atomic {
-                vec![Err(error.with_command("EXEC"))]
-            } else {
-                self.requests.iter().map(named).collect()
+            return match self.atomic {
+                true => vec![Err(error.with_command("EXEC"))],
+                false => self.plan.requests.iter().map(named).collect(),
             };
         }
+        let is_open = |plan: &Plan<'_>, unit: usize| plan.units[unit].result.is_none();
         let mut todo: VecDeque<_> =
-            (0..self.units.len()).filter(|&unit| self.units[unit].result.is_none()).collect();
+            (0..self.plan.units.len()).filter(|&unit| is_open(&self.plan, unit)).collect();
         while !todo.is_empty() {
             if let Err(why) = self.pause().await {
                 todo.into_iter().for_each(|unit| self.give_up(unit, &why));
                 break;
             }
-            let mut again = VecDeque::new();
-            let batches = self.assign(&mut todo, &mut again);
-            let answers = join_all(batches.iter().map(|batch| self.exchange(batch))).await;
-            for (batch, answer) in batches.into_iter().zip(answers) {
-                self.settle(batch, answer, &mut again).await;
+            let round = next_round(self.router, &mut self.plan, &mut todo);
+            let (router, plan, batches) = (self.router, &self.plan, Vec::from(round.batches));
+            let replies =
+                join_all(batches.iter().map(|batch| send(Outgoing { router, plan, batch }))).await;
+            let mut again = Vec::new();
+            for (unit, cause) in round.unroutable {
+                self.hold(unit, cause);
+                again.extend(is_open(&self.plan, unit).then_some(unit));
             }
-            again.make_contiguous().sort_unstable();
+            for (batch, reply) in batches.iter().zip(replies) {
+                self.settle(batch, reply).await;
+                again.extend(batch.units.iter().filter(|&&unit| is_open(&self.plan, unit)));
+            }
+            again.sort_unstable();
             again.into_iter().rev().for_each(|unit| todo.push_front(unit));
         }
-        self.results()
+        self.plan.results()
     }
 
     /// Plans the units, once the deployment's shape is known: a lazy client's first calls wait.
-    async fn prepare(&mut self, atomic: bool) -> Result<()> {
-        let registry = &self.dispatcher.registry;
-        if self.dispatcher.gate.is_shut() {
+    async fn prepare(&mut self) -> Result<()> {
+        let router @ Router { dispatcher, scope } = self.router;
+        let (registry, config) = (router.registry(), router.config());
+        if dispatcher.jobs.is_closed() {
             return Err(Error::closed());
         }
         while registry.table().shards().is_empty()
-            && matches!(self.scope.destination, Destination::ByKeys | Destination::Shard(_))
+            && matches!(scope.destination, Destination::ByKeys | Destination::Shard(_))
         {
-            let cause = self.dispatcher.unroutable(&registry.table(), None);
+            let cause = router.unroutable(&registry.table(), None);
             registry.rejection().map_or(Ok(()), Err)?;
-            if registry.config().fail_fast && !registry.is_closed() {
+            if config.fail_fast && !registry.is_closed() {
                 return Err(cause);
             }
             self.backoff_step = u32::MAX;
@@ -168,60 +181,55 @@ impl<'a> Job<'a> {
                 .await
                 .map_err(|why| if why.kind() == ErrorKind::Closed { why } else { cause })?;
         }
-        let (mut flags, mut block) = (Flags::empty(), Duration::ZERO);
-        for request in &mut self.requests {
-            if !self.dispatcher.catalog.complete(request) {
-                let left = self.deadline.saturating_duration_since(Instant::now());
-                Box::pin(self.dispatcher.learn(request, left / 2)).await;
+        let (plan, mut flags, mut block) = (&mut self.plan, Flags::empty(), Duration::ZERO);
+        for request in &mut plan.requests {
+            let left = || plan.deadline.saturating_duration_since(Instant::now());
+            if !dispatcher.catalog.complete(request) {
+                Box::pin(dispatcher.catalog.learn(registry, request, left() / 2)).await;
             }
             // Behind a pipeline's own write, the end of a stream is not known yet.
             if let Some(wait) = request.block().filter(|_| request.spec.name == "XREAD")
-                && !(atomic || flags.contains(Flags::WRITE) || request.local_reply().is_some())
-                && !matches!(self.scope.destination, Destination::Lease(_))
+                && !(self.atomic || flags.contains(Flags::WRITE) || request.local_reply().is_some())
+                && scope.exclusive().is_none()
             {
-                let deadline = after(self.deadline, wait);
-                Box::pin(self.dispatcher.pin_stream_ends(self.scope, request, deadline)).await?;
+                pin_stream_ends(router, request, left().saturating_add(wait)).await?;
             }
             flags |= request.flags;
             block = block.saturating_add(request.block().unwrap_or_default());
         }
-        self.policy = self.scope.policy(flags);
-        if atomic {
+        plan.policy = scope.policy(flags);
+        if self.atomic {
             // A replica's "no such key" inside EXEC could not be confirmed on its own.
-            if self.dispatcher.doubts(self.scope, true) {
-                self.policy = ReplicaPolicy::PrimaryOnly;
+            if router.doubts_absence(true) {
+                plan.policy = ReplicaPolicy::PrimaryOnly;
             }
             // Nothing blocks inside a transaction.
-            self.plan_transaction(&registry.table());
-        } else {
-            (self.block_ends, self.deadline) =
-                (after(self.started, block), after(self.deadline, block));
-            let mut importers = Vec::new();
-            if matches!(self.scope.destination, Destination::ByKeys)
-                && registry.table().is_clustered()
-                && self.requests.iter().any(plan::spans_all_keys)
-            {
-                let left = self.deadline.saturating_duration_since(Instant::now());
-                let timeout = (left / 2).min(registry.config().connect_timeout);
-                importers = Box::pin(self.dispatcher.importers(timeout)).await;
-            }
-            self.plan_each(&registry.table(), &importers);
+            plan.add_transaction(scope, &registry.table());
+            return Ok(());
         }
+        (plan.block_ends, plan.deadline) =
+            (after(plan.started, block), after(plan.deadline, block));
+        let mut importing = Vec::new();
+        if matches!(scope.destination, Destination::ByKeys)
+            && registry.table().is_clustered()
+            && plan.requests.iter().any(spans_all_keys)
+        {
+            let timeout = (plan.time_left() / 2).min(config.connect_timeout);
+            importing = Box::pin(importers(registry, timeout)).await;
+        }
+        plan.add_each(scope, &registry.table(), &importing);
         Ok(())
     }
 
     /// Backs off if the last round asked for it. Fails when there is to be no further round.
     async fn pause(&mut self) -> Result<()> {
-        let registry = &self.dispatcher.registry;
+        let (registry, Plan { started, deadline, .. }) = (self.router.registry(), &self.plan);
         if self.backoff_step > 0 && !registry.is_closed() {
-            let until =
-                Instant::now() + Backoff::CALL.pause(std::mem::take(&mut self.backoff_step));
+            let until = Instant::now() + Backoff::CALL.pause(take(&mut self.backoff_step));
             // An attempt that the deadline overtakes would turn a clear refusal into an unknown
             // outcome, so none starts at the last moment.
-            if until + Backoff::CALL.longest.min((self.deadline - self.started) / 10)
-                >= self.deadline
-            {
-                Box::pin(sleep_until(self.deadline)).await;
+            if until + Backoff::CALL.longest.min((*deadline - *started) / 10) >= *deadline {
+                Box::pin(sleep_until(*deadline)).await;
             } else {
                 let _ = Box::pin(timeout_at(until, registry.published())).await;
             }
@@ -229,27 +237,31 @@ impl<'a> Job<'a> {
         if registry.is_closed() {
             return Err(Error::closed());
         }
-        if Instant::now() >= self.deadline {
-            return Err(self.timed_out());
-        }
-        Ok(())
+        if Instant::now() >= *deadline { Err(timed_out(*deadline - *started)) } else { Ok(()) }
     }
 
-    pub(super) fn timed_out(&self) -> Error {
-        Error::new(
-            ErrorKind::Timeout,
-            format!("timed out after {:?}", self.deadline - self.started),
-        )
+    async fn settle(&mut self, batch: &NodeBatch, reply: BatchReply) {
+        self.span.reached(batch.target.node.address());
+        let step = settle(self.router, &mut self.plan, batch, reply).await;
+        self.backoff_step = self.backoff_step.max(step);
+    }
+
+    /// Keeps a unit that has nowhere to go for a later round, unless the caller wants it back.
+    fn hold(&mut self, index: usize, cause: Error) {
+        let unit = &mut self.plan.units[index];
+        if self.router.config().fail_fast {
+            return unit.fail(&self.plan.requests, cause);
+        }
+        let retries = unit.retries();
+        retries.failures += 1;
+        retries.cause = Some(cause);
+        self.backoff_step = self.backoff_step.max(retries.failures);
     }
 
     /// Ends a unit that was waiting for another attempt, with the most telling error.
     fn give_up(&mut self, index: usize, why: &Error) {
-        let error = match self.units[index]
-            .retries()
-            .cause
-            .take()
-            .filter(|_| why.kind() == ErrorKind::Timeout)
-        {
+        let unit = &mut self.plan.units[index];
+        let error = match unit.retries().cause.take().filter(|_| why.kind() == ErrorKind::Timeout) {
             Some(cause) if matches!(cause.kind(), ErrorKind::Connection | ErrorKind::Timeout) => {
                 let error =
                     Error::new(why.kind(), format!("{}: {}", why.message(), cause.reason()));
@@ -258,117 +270,30 @@ impl<'a> Job<'a> {
             Some(cause) => cause,
             None => why.clone(),
         };
-        self.fail(index, error.with_outcome(Outcome::NotApplied));
+        unit.fail(&self.plan.requests, error.with_outcome(Outcome::NotApplied));
     }
+}
 
-    /// Gives a unit its final error.
-    pub(super) fn fail(&mut self, index: usize, error: Error) {
-        let unit = &mut self.units[index];
-        let unsure = unit.retries().may_have_run && error.outcome() == Outcome::NotApplied;
-        let error = if unsure { error.with_outcome(Outcome::Unknown) } else { error };
-        unit.result = Some(Err(unit.blame(&self.requests, error)));
-    }
-
-    /// Takes as many units from the front of `todo` as can go at once, and groups them by server.
-    /// Those with nowhere to go are put in `again`.
-    fn assign(
-        &mut self,
-        todo: &mut VecDeque<usize>,
-        again: &mut VecDeque<usize>,
-    ) -> Vec<NodeBatch> {
-        let registry = &self.dispatcher.registry;
-        let table = registry.table();
-        let turn = fastrand::usize(..);
-        let mut overtaking =
-            (table.is_clustered() && todo.len() > 1).then(|| Overtaking::new(self.slot_migrating));
-        let mut batches = NodeBatches::default();
-        let mut round = None;
-        while let Some(&index) = todo.front() {
-            let unit = &self.units[index];
-            let requests = unit.of(&self.requests);
-            if overtaking.as_mut().is_some_and(|overtaking| !overtaking.admit(requests)) {
-                break;
-            }
-            // A WAIT goes once all before it is settled, and with nothing but its own spread.
-            let confirms =
-                requests.first().is_some_and(|first| first.flags.contains(Flags::CONFIRMS));
-            let waits_for = confirms.then_some(unit.requests.start);
-            if *round.get_or_insert(waits_for) != waits_for {
-                break;
-            }
-            let retries = unit.retries.as_deref();
-            let policy = match self.policy {
-                ReplicaPolicy::Any => retries.map(|retries| retries.policy).unwrap_or_default(),
-                of_job => of_job,
-            };
-            let named = self.named_server(&table, unit);
-            let route = match &named {
-                Some(server) => Some(Route { server, on_replica: false, has_sibling: false }),
-                None => self.cursor_owner.as_ref().and_then(|it| it.route(&table, policy)).or_else(
-                    || {
-                        self.dispatcher.route(
-                            &table,
-                            self.scope,
-                            unit.slot,
-                            requests,
-                            policy,
-                            || turn,
-                        )
-                    },
-                ),
-            };
-            let Some(route) = route else {
-                todo.pop_front();
-                let cause = retries
-                    .and_then(|retries| retries.cause.clone())
-                    .filter(|_| policy == ReplicaPolicy::ReplicasOnly);
-                self.hold(
-                    index,
-                    cause.unwrap_or_else(|| self.dispatcher.unroutable(&table, unit.slot)),
-                    again,
-                );
-                continue;
-            };
-            let batch = batches.to(route);
-            if batch.size >= registry.config().max_queued_bytes {
-                break;
-            }
-            todo.pop_front();
-            let may_move = route.has_sibling && policy == ReplicaPolicy::Any;
-            batch.add(index, OnStall::of(unit.flags(&self.requests), route.on_replica, may_move));
-            for request in &mut self.requests[unit.requests.clone()] {
-                batch.size += request.args.size();
-                if let Some(block) = request.block().filter(|_| !unit.atomic) {
-                    batch.blocks = true;
-                    if block < FOR_EVER && retries.is_some_and(|retries| retries.failures > 0) {
-                        request.shorten_block(
-                            block.min(self.block_ends.saturating_duration_since(Instant::now())),
-                        );
-                    }
-                }
-            }
+/// Replaces each `$` of a blocking XREAD, with jobs of its own.
+fn pin_stream_ends<'a>(
+    router: Router<'a>,
+    read: &'a mut Request,
+    timeout: Duration,
+) -> BoxFuture<'a, Result<()>> {
+    Box::pin(async move {
+        let mut scope = router.scope.clone();
+        // A lagging replica's end would let in entries from before the call.
+        if scope.read_target == ReadTarget::ByCommand {
+            scope.read_target = ReadTarget::Primary;
         }
-        batches.into()
-    }
-
-    /// The server that a lease, an ASK or the caller has fixed.
-    #[inline]
-    fn named_server(&self, table: &RoutingTable, unit: &Unit) -> Option<Target> {
-        if let Destination::Lease(lease) = &self.scope.destination {
-            return Some(lease.lease.server().clone());
+        let (router, mut ends) = (Router { scope: &scope, ..router }, Vec::new());
+        for (key, at) in stream_ends(read) {
+            let job = Job::new(router, vec![newest_entry(key, timeout)], None);
+            ends.push(async move { (at, job.run_one().await) });
         }
-        Some(self.dispatcher.server_at(table, self.scope, unit.named_node()?))
-    }
-
-    /// Keeps a unit that has nowhere to go for a later round, unless the caller wants it back.
-    fn hold(&mut self, index: usize, cause: Error, again: &mut VecDeque<usize>) {
-        if self.dispatcher.registry.config().fail_fast {
-            return self.fail(index, cause);
-        }
-        let retries = self.units[index].retries();
-        retries.failures += 1;
-        retries.cause = Some(cause);
-        self.backoff_step = self.backoff_step.max(retries.failures);
-        again.push_back(index);
-    }
+        join_all(ends)
+            .await
+            .into_iter()
+            .try_for_each(|(at, newest)| pin_stream_end(read, at, newest))
+    })
 }

@@ -1,36 +1,44 @@
 //! The request path, the same for every topology. It reads the routing table and runs in the caller's
 //! future.
 //!
-//! Work is cut into units: commands that travel and are retried together. [`job`] holds the one
-//! retry loop; [`first`] spares ordinary commands the loop when their first attempt succeeds.
+//! A `call` or a pipeline makes a `first_attempt`. Whatever is not a plain success becomes a `job`,
+//! which cuts it into units (`plan`) and then repeats three steps: pick servers (`round`), `send`, and
+//! `settle` each reply as `retry` decides.
 
+mod absence;
+mod batch;
 mod blocking;
 mod call;
 mod catalog;
 mod dispatcher;
 mod first_attempt;
+mod importers;
 mod job;
 mod merge;
-mod observers;
 mod order;
 mod outcome;
 mod plan;
 mod retry;
+mod round;
 mod route;
+mod scope;
 mod script;
 mod send;
-mod shutdown;
+mod settle;
 mod split;
+mod submit;
 mod unit;
 mod wait;
+mod xread;
 
 pub(crate) use self::{
     call::Call,
-    dispatcher::{Destination, Dispatcher, ReadTarget, Scope},
-    job::{Job, only},
+    dispatcher::{Dispatcher, WriteObserver},
+    first_attempt::run_pipeline,
+    job::{FirstAttempt, Job},
     merge::{array, combined_outcome, merge},
-    observers::WriteObserver,
-    route::{ReplicaPolicy, Route},
-    send::NodeBatch,
+    outcome::outcome_of_error,
+    route::{Route, Router},
+    scope::{Destination, ReadTarget, ReplicaPolicy, Scope},
     split::{common_slot, cross_slot, split},
 };

@@ -5,21 +5,24 @@
 use std::{ops::Range, slice, time::Duration};
 
 use bytes::Bytes;
+use tokio::time::Instant;
 
 use super::{
-    dispatcher::{Destination, Dispatcher},
-    job::Job,
+    importers::spans_all_keys,
     merge::merge,
+    scope::{Destination, ReplicaPolicy, Scope},
     split,
     split::{Part, common_slot},
     unit::Unit,
 };
 use crate::{
-    Address, Error, ErrorKind, Reader, Result,
+    Address, Error, ErrorKind, Result,
     command::{Fanout, Flags, Request},
     node::RoutingTable,
-    resp::Args,
-    topology,
+    scan::{CursorOwner, check_cursor},
+    slot,
+    time::after,
+    transaction::not_for_sharing,
 };
 
 /// The units that one request was spread over.
@@ -29,38 +32,57 @@ pub(super) struct SplitRequest {
     part_of_key: Vec<usize>,
 }
 
-/// Whether the command reads or deletes the keys of every shard, as KEYS and FLUSHALL do.
-pub(super) fn spans_all_keys(request: &Request) -> bool {
-    request.spec.fanout == Fanout::Shards
-        && (request.flags.contains(Flags::READ_ONLY) || request.spec.name.starts_with("FLUSH"))
+/// A job's requests, cut into units, and what holds for all of them.
+pub(super) struct Plan<'a> {
+    pub(super) requests: Vec<Request>,
+    pub(super) units: Vec<Unit>,
+    splits: Vec<SplitRequest>,
+    pub(super) started: Instant,
+    pub(super) deadline: Instant,
+    /// When blocking commands have waited as long as they were asked to.
+    pub(super) block_ends: Instant,
+    pub(super) policy: ReplicaPolicy,
+    /// A server has said that one of the units' slots is migrating.
+    pub(super) slot_migrating: bool,
+    /// Present when the job reads a page of a scan.
+    pub(super) cursor_owner: Option<&'a CursorOwner>,
 }
 
-impl Dispatcher {
-    /// The primaries that may be importing their first slot. There are none if the server does not say.
-    pub(super) async fn importers(&self, timeout: Duration) -> Vec<Address> {
-        let table = self.registry.table().clone();
-        let ask = async {
-            let server = self.shard(&table, None)?.primary.as_ref()?;
-            // Dragonfly's source keeps a slot's keys until all have been copied.
-            server.node.hello().await.ok().filter(|hello| !hello.dragonfly)?;
-            let reply = server.ask(&[Args::of(["CLUSTER", "NODES"])], timeout).await.ok()?.pop()?;
-            let text = String::from_utf8_lossy(Reader::new(&reply).bytes().ok()?);
-            let locate = |announced| self.registry.config().map_address(announced);
-            Some(topology::primaries_without_slots(&text, server.node.address(), locate))
-        };
-        let mut found = tokio::time::timeout(timeout, ask).await.ok().flatten().unwrap_or_default();
-        // The routing table may still, or already, give one of them slots.
-        let table = self.registry.table();
-        found.retain(|at| table.servers().all(|server| server.node.address() != at));
-        found
+impl Plan<'_> {
+    /// A plan with no units yet.
+    pub(super) fn new(requests: Vec<Request>, started: Instant, default_timeout: Duration) -> Self {
+        let timeout = requests.iter().filter_map(|request| request.timeout).max();
+        Self {
+            requests,
+            units: Vec::new(),
+            splits: Vec::new(),
+            started,
+            deadline: after(started, timeout.unwrap_or(default_timeout)),
+            block_ends: started,
+            policy: ReplicaPolicy::Any,
+            slot_migrating: false,
+            cursor_owner: None,
+        }
     }
-}
 
-impl Job<'_> {
+    pub(super) fn time_left(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
+    }
+
+    /// One unit for each request, as a first attempt has sent them.
+    pub(super) fn add_sent(&mut self, scope: &Scope, table: &RoutingTable) {
+        let slot = |request: &Request| {
+            request.keys().next().filter(|_| table.is_clustered()).map(slot::of)
+        };
+        let requests = self.requests.iter();
+        self.policy = scope.policy(requests.clone().map(|request| request.flags).collect());
+        self.units.extend(requests.enumerate().map(|(index, it)| Unit::new(index, slot(it))));
+    }
+
     /// One unit for each request, or several in a cluster. `importers` may hold keys and no slot.
-    pub(super) fn plan_each(&mut self, table: &RoutingTable, importers: &[Address]) {
-        if matches!(self.scope.destination, Destination::Lease(_)) {
-            // Nothing is sent twice on a lease, and a MULTI may be open on it.
+    pub(super) fn add_each(&mut self, scope: &Scope, table: &RoutingTable, importers: &[Address]) {
+        if scope.exclusive().is_some() {
+            // Nothing is sent twice on an exclusive connection, and a MULTI may be open on it.
             self.requests.iter_mut().for_each(|request| _ = request.inline_script());
         }
         self.units.reserve(self.requests.len());
@@ -68,9 +90,8 @@ impl Job<'_> {
             let request = &self.requests[index];
             let settled = match request.local_reply() {
                 Some(result) => Some(result.clone()),
-                None => self
-                    .check(request, false)
-                    .and_then(|()| self.plan_one(table, importers, index))
+                None => check(scope, table, request, false)
+                    .and_then(|()| self.add_one(scope, table, importers, index))
                     .err()
                     .map(Err),
             };
@@ -83,15 +104,16 @@ impl Job<'_> {
     }
 
     /// One unit for all the requests.
-    pub(super) fn plan_transaction(&mut self, table: &RoutingTable) {
+    pub(super) fn add_transaction(&mut self, scope: &Scope, table: &RoutingTable) {
         // A NOSCRIPT inside EXEC would come after the other commands had run.
         self.requests.iter_mut().for_each(|request| _ = request.inline_script());
         let requests = &self.requests;
         let checked = requests.iter().try_for_each(|request| {
-            self.check(request, true).map_err(|error| error.with_command(&request.name()))
+            check(scope, table, request, true).map_err(|error| error.with_command(&request.name()))
         });
-        let mut unit = Unit { requests: 0..requests.len(), atomic: true, ..self.unit(0, None) };
-        match checked.and_then(|()| self.slot(table, requests)) {
+        let mut unit =
+            Unit { requests: 0..requests.len(), atomic: true, ..new_unit(scope, 0, None) };
+        match checked.and_then(|()| slot_of_unit(scope, table, requests)) {
             Ok(slot) => unit.slot = slot,
             Err(error) => unit.result = Some(Err(unit.blame(requests, error))),
         }
@@ -99,49 +121,9 @@ impl Job<'_> {
     }
 
     #[inline]
-    fn check(&self, request: &Request, atomic: bool) -> Result<()> {
-        if atomic && request.flags.contains(Flags::CONFIRMS) {
-            let message = "a server does not wait inside a transaction; send this after it";
-            return Err(Error::new(ErrorKind::Usage, message));
-        }
-        match &self.scope.destination {
-            Destination::Lease(lease) => lease.check(request, atomic)?,
-            _ if request.flags.contains(Flags::STATEFUL) => return Err(request.refusal()),
-            _ => {}
-        }
-        if request.flags.contains(Flags::CURSOR) {
-            return self.check_cursor(request);
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn unit(&self, request: usize, slot: Option<u16>) -> Unit {
-        let mut unit = Unit::new(request, slot);
-        match &self.scope.destination {
-            Destination::Node(node, _) => unit.retries().pinned = Some(node.clone()),
-            Destination::Lease(lease) => unit.retries().asked = lease.asking().cloned(),
-            Destination::ByKeys | Destination::Shard(_) => {}
-        }
-        unit
-    }
-
-    #[inline]
-    fn slot(&self, table: &RoutingTable, unit: &[Request]) -> Result<Option<u16>> {
-        if !table.is_clustered() {
-            return Ok(None);
-        }
-        let aimed = match &self.scope.destination {
-            Destination::Shard(slot) => Some(*slot),
-            Destination::Lease(lease) => lease.slot(),
-            Destination::ByKeys | Destination::Node(..) => None,
-        };
-        Ok(common_slot(unit.iter().flat_map(Request::keys))?.or(aimed))
-    }
-
-    #[inline]
-    fn plan_one(
+    fn add_one(
         &mut self,
+        scope: &Scope,
         table: &RoutingTable,
         importers: &[Address],
         index: usize,
@@ -149,9 +131,8 @@ impl Job<'_> {
         let request = &self.requests[index];
         let first = self.units.len();
         let mut part_of_key = Vec::new();
-        let everywhere =
-            table.is_clustered() && matches!(self.scope.destination, Destination::ByKeys);
-        match (request.spec.fanout, self.slot(table, slice::from_ref(request))) {
+        let everywhere = table.is_clustered() && matches!(scope.destination, Destination::ByKeys);
+        match (request.spec.fanout, slot_of_unit(scope, table, slice::from_ref(request))) {
             (Fanout::Shards, _)
                 if everywhere && table.topology().partial && spans_all_keys(request) =>
             {
@@ -177,12 +158,12 @@ impl Job<'_> {
                 (parts, part_of_key) = split(request, step.into()).ok_or(error)?;
                 self.requests.reserve(parts.len());
                 for Part { slot, request } in parts {
-                    self.units.push(self.unit(self.requests.len(), Some(slot)));
+                    self.units.push(new_unit(scope, self.requests.len(), Some(slot)));
                     self.requests.push(request);
                 }
             }
             (_, slot) => {
-                self.units.push(self.unit(index, slot?));
+                self.units.push(new_unit(scope, index, slot?));
                 return Ok(());
             }
         }
@@ -216,4 +197,45 @@ impl Job<'_> {
         results.extend(of_units);
         results
     }
+}
+
+#[inline]
+fn check(scope: &Scope, table: &RoutingTable, request: &Request, atomic: bool) -> Result<()> {
+    let refuse = |why| Err(Error::new(ErrorKind::Usage, why));
+    if atomic && request.flags.contains(Flags::CONFIRMS) {
+        return refuse("a server does not wait inside a transaction; send this after it");
+    }
+    match scope.exclusive() {
+        Some(own) => own.check(request, atomic)?,
+        None if request.flags.contains(Flags::STATEFUL) => return Err(not_for_sharing(request)),
+        None => {}
+    }
+    if request.flags.contains(Flags::CURSOR) {
+        return check_cursor(request, table.is_clustered(), scope.pages(request));
+    }
+    Ok(())
+}
+
+#[inline]
+fn new_unit(scope: &Scope, request: usize, slot: Option<u16>) -> Unit {
+    let mut unit = Unit::new(request, slot);
+    match &scope.destination {
+        Destination::Node(node, _) => unit.retries().pinned = Some(node.clone()),
+        Destination::Exclusive(own) => unit.retries().asked = own.asking().cloned(),
+        Destination::ByKeys | Destination::Shard(_) => {}
+    }
+    unit
+}
+
+#[inline]
+fn slot_of_unit(scope: &Scope, table: &RoutingTable, unit: &[Request]) -> Result<Option<u16>> {
+    if !table.is_clustered() {
+        return Ok(None);
+    }
+    let named = match &scope.destination {
+        Destination::Shard(slot) => Some(*slot),
+        Destination::Exclusive(own) => own.slot(),
+        Destination::ByKeys | Destination::Node(..) => None,
+    };
+    Ok(common_slot(unit.iter().flat_map(Request::keys))?.or(named))
 }

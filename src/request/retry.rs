@@ -1,28 +1,16 @@
-//! Decides, for each unit of an answered batch, between a result and another attempt.
+//! The decision to finish, fail or retry. It is one pure function, [`decide`].
 //!
-//! A unit is sent again only if it cannot have run, or running twice does no harm.
+//! A command is sent again only if it cannot have run, or running twice does no harm.
 
-use std::collections::VecDeque;
+use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::time::Instant;
 
 use super::{
-    blocking,
-    dispatcher::{Destination, ReadTarget},
-    job::Job,
-    order::KeySet,
-    outcome::{outcome_of_error, refusal_of},
-    route::ReplicaPolicy,
-    script,
-    send::NodeBatch,
+    absence::says_absent, outcome::outcome_of_error, scope::ReplicaPolicy, unit::RetryState,
 };
 use crate::{
-    Address, Error, ErrorKind, Outcome, Result,
-    command::{Flags, Request},
-    connection::{BatchError, BatchReply},
-    error::Refusal,
-    node::says_absent,
+    Address, Error, ErrorKind, Outcome, command::Flags, connection::BatchError, error::Refusal,
     resp,
 };
 
@@ -32,361 +20,365 @@ const PROMPT_REDIRECTS: u32 = 3;
 /// Replicas that a read tries before it keeps to the primary.
 const REPLICA_TRIES: u32 = 2;
 
-enum Verdict {
-    Fail(Error),
-    /// Try again now, since something has changed.
-    Resend(Error),
-    /// Try again after a pause.
-    Wait(Error),
+/// What was sent, where to, and what went before.
+#[derive(Clone, Copy)]
+pub(super) struct Attempt<'a> {
+    pub(super) flags: Flags,
+    /// It went between MULTI and EXEC, so an error reply proves that none of it ran.
+    pub(super) atomic: bool,
+    pub(super) on_replica: bool,
+    /// The caller asked for a replica with `on_replica`.
+    pub(super) wants_replica: bool,
+    /// It went on the caller's own connection, where nothing is sent twice.
+    pub(super) exclusive: bool,
+    pub(super) clustered: bool,
+    pub(super) fail_fast: bool,
+    /// It is an EVALSHA whose source is at hand.
+    pub(super) has_source: bool,
+    /// It holds a read-only script that can also be sent as EVAL.
+    pub(super) has_plain_eval: bool,
+    /// It is a blocking XREAD from `$`.
+    pub(super) reads_new_entries: bool,
+    /// The call has lasted long enough to have been blocked at a server.
+    pub(super) has_waited: bool,
+    pub(super) timeout: Duration,
+    pub(super) earlier: &'a RetryState,
 }
 
-impl Job<'_> {
-    /// Gives each of the batch's units a result, or puts it in `again`.
-    pub(super) async fn settle(
-        &mut self,
-        batch: NodeBatch,
-        answer: BatchReply,
-        again: &mut VecDeque<usize>,
-    ) {
-        self.span.reached(batch.server.node.address());
-        let BatchReply { frames, error } = answer;
-        let mut frames = frames.into_iter();
-        let doubtful = self.dispatcher.doubts(self.scope, batch.on_replica);
-        let mut disturbed = false;
-        for &index in &batch.units {
-            let unit = &self.units[index];
-            let asking = usize::from(unit.is_asking());
-            let reply = if frames.len() < unit.replies() {
-                frames.by_ref().for_each(drop);
-                None
-            } else if unit.atomic {
-                let frames = frames.by_ref().take(unit.replies()).skip(asking).collect();
-                let from = batch.server.node.address();
-                Some(transaction_reply(frames, unit.flags(&self.requests), from))
-            } else {
-                frames.nth(asking).map(Ok)
-            };
-            let verdict = match reply {
-                Some(Ok(frame)) => match resp::error_text(&frame) {
-                    Some(text) => Box::pin(self.judge_error(index, &batch, text)).await,
-                    None if doubtful && says_absent(&frame) => {
-                        self.units[index].retries().policy = ReplicaPolicy::PrimaryOnly;
-                        Verdict::Resend(Error::new(
-                            ErrorKind::Timeout,
-                            "the primary did not confirm that the key is missing",
-                        ))
-                    }
-                    None => {
-                        self.ran(index, &batch);
-                        self.units[index].result = Some(Ok(frame));
-                        continue;
-                    }
-                },
-                Some(Err(error)) => Verdict::Fail(error),
-                None => {
-                    self.judge_break(index, &batch, error.as_ref().unwrap_or(&BatchError::Expired))
-                }
-            };
-            disturbed |= self.carry_out(index, &batch, verdict);
+/// What came back.
+pub(super) enum Reply<'a> {
+    Value(&'a Bytes),
+    /// The text of an error, and the refusal in it if that is known to be the server's own.
+    Error(&'a [u8], Option<Refusal>),
+    Missing(&'a BatchError),
+}
+
+#[derive(Debug)]
+pub(super) enum RetryDecision {
+    Finish,
+    Failed(Failure),
+}
+
+#[derive(Debug)]
+pub(super) struct Failure {
+    /// Its outcome says whether this attempt may have run.
+    pub(super) error: Error,
+    pub(super) next: Next,
+    pub(super) remedy: Option<Remedy>,
+    /// Where further attempts may go.
+    pub(super) policy: ReplicaPolicy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Next {
+    Fail,
+    /// Something has changed, so there is no need to wait.
+    RetryNow,
+    RetryAfterBackoff,
+    /// Fail, and have `watch` run its closure again on another connection.
+    RestartWatch,
+}
+
+/// What to change, so that the next attempt or the next call does better.
+#[derive(Debug, PartialEq)]
+pub(super) enum Remedy {
+    /// Follow a MOVED for this slot, or else an ASK.
+    Redirect(Option<u16>, Address),
+    ExcludeReplica,
+    Reconnect,
+    SendSource,
+    SendPlainEval,
+    /// Send commands on one key in separate rounds, since their slot is migrating.
+    KeepKeysApart,
+}
+
+/// Whether `frame` ends its call. This much of [`decide`] is all that a first attempt needs.
+#[inline]
+pub(super) fn is_final(frame: &Bytes, doubts_absence: bool) -> bool {
+    resp::error_text(frame).is_none() && !(doubts_absence && says_absent(frame))
+}
+
+pub(super) fn decide(attempt: Attempt<'_>, reply: Reply<'_>) -> RetryDecision {
+    let mut failure = match reply {
+        Reply::Value(frame) if is_final(frame, attempt.doubts_absence()) => {
+            return RetryDecision::Finish;
         }
-        if disturbed {
-            self.keep_order(&batch);
-            again.extend(batch.units.iter().filter(|&&index| self.units[index].result.is_none()));
+        Reply::Value(_) => {
+            let message = "the primary did not confirm that the key is missing";
+            attempt.ask_primary(Error::new(ErrorKind::Timeout, message))
+        }
+        Reply::Error(text, None) => attempt.after_error(text),
+        Reply::Error(text, Some(refusal)) => attempt.after_refusal(text, refusal),
+        Reply::Missing(cause) => attempt.after_no_reply(cause),
+    };
+    if attempt.would_skip_entries(&failure.error) {
+        failure.next = Next::Fail;
+    } else if attempt.exclusive && failure.next != Next::Fail {
+        failure.next = Next::RestartWatch;
+    }
+    let has_tried_enough = attempt.on_replica && attempt.earlier.failures + 1 >= REPLICA_TRIES;
+    if has_tried_enough && failure.policy == ReplicaPolicy::Any {
+        failure.policy = ReplicaPolicy::PrimaryOnly;
+    }
+    RetryDecision::Failed(failure)
+}
+
+pub(super) fn timed_out(timeout: Duration) -> Error {
+    Error::new(ErrorKind::Timeout, format!("timed out after {timeout:?}"))
+}
+
+impl Attempt<'_> {
+    fn after_error(self, text: &[u8]) -> Failure {
+        let outcome =
+            if self.atomic { Outcome::NotApplied } else { outcome_of_error(self.flags, text) };
+        let error = Error::from_server(text).with_outcome(outcome);
+        // Some commands answer a missing key with an error.
+        if self.doubts_absence() {
+            self.ask_primary(error)
+        } else {
+            self.then(Next::Fail, error, None)
         }
     }
 
-    #[inline]
-    fn ran(&self, index: usize, batch: &NodeBatch) {
-        if !batch.on_replica {
-            self.units[index]
-                .of(&self.requests)
-                .iter()
-                .for_each(|request| self.dispatcher.wrote(request));
-        }
-    }
+    fn after_refusal(self, text: &[u8], refusal: Refusal) -> Failure {
+        use Next::{Fail, RetryAfterBackoff, RetryNow};
+        use Refusal::{Ask, Busy, Demoted, Denied, Moved, NoScript, NotReady, TryAgain};
 
-    /// True if the unit is to be sent again.
-    fn carry_out(&mut self, index: usize, batch: &NodeBatch, verdict: Verdict) -> bool {
-        let (Verdict::Fail(error) | Verdict::Resend(error) | Verdict::Wait(error)) = &verdict;
-        let error = error.clone().with_node(batch.server.node.address());
-        if error.outcome() != Outcome::NotApplied {
-            self.ran(index, batch);
-            self.units[index].retries().may_have_run = true;
-        }
-        let is_final =
-            matches!(verdict, Verdict::Fail(_)) || self.would_skip_entries(index, &error);
-        if let (Destination::Lease(lease), false) = (&self.scope.destination, is_final) {
-            let unit = &mut self.units[index];
-            lease.spoil(&error, unit.retries().asked.take(), unit.atomic);
-        }
-        if is_final || matches!(self.scope.destination, Destination::Lease(_)) {
-            self.fail(index, error);
-            return false;
-        }
-        self.dispatcher.registry.telemetry().retries.add(1);
-        let retries = self.units[index].retries();
-        retries.failures += 1;
-        retries.cause = Some(error);
-        if batch.on_replica
-            && retries.failures >= REPLICA_TRIES
-            && retries.policy == ReplicaPolicy::Any
-        {
-            retries.policy = ReplicaPolicy::PrimaryOnly;
-        }
-        if matches!(verdict, Verdict::Wait(_)) {
-            self.backoff_step = self.backoff_step.max(retries.failures);
-        }
-        true
-    }
-
-    /// Whether the unit is an XREAD from `$` that has been waiting at a server. Sent again, it would
-    /// pass over the entries that were added meanwhile.
-    fn would_skip_entries(&self, index: usize, cause: &Error) -> bool {
-        let was_unblocked = cause.code().is_some_and(|code| {
-            code == "UNBLOCKED"
-                || self.started.elapsed() > self.dispatcher.registry.config().stall_timeout
-        });
-        let reads_from_end = |request| blocking::stream_ends(request).next().is_some();
-        (was_unblocked || cause.outcome() == Outcome::Unknown)
-            && self.units[index].of(&self.requests).iter().any(reads_from_end)
-    }
-
-    fn judge_break(&mut self, index: usize, batch: &NodeBatch, error: &BatchError) -> Verdict {
-        let flags = self.units[index].flags(&self.requests);
-        let unknown = |cause: &Error| cause.clone().with_outcome(Outcome::Unknown);
-        let cause = match error {
-            BatchError::Expired => {
-                // A redirect loop is the cause even when the deadline falls during an attempt.
-                let cause = self.units[index].retries().cause.take();
-                let looping = cause.filter(|cause| cause.kind() == ErrorKind::Redirect);
-                return Verdict::Fail(unknown(&looping.unwrap_or_else(|| self.timed_out())));
+        let error = Error::from_server(text);
+        let (pinned, on_replica) = (self.earlier.pinned.is_some(), self.on_replica);
+        let lacks_eval_ro = text.starts_with(b"ERR unknown command `EVAL");
+        let (next, remedy) = match refusal {
+            Moved { .. } | Ask { .. } if pinned || !self.clustered => (Fail, None),
+            Moved { slot, to } => return self.after_redirect(Some(slot), to, error),
+            Ask { to } => return self.after_redirect(None, to, error),
+            NoScript if self.has_source => {
+                let error = Error::new(ErrorKind::Timeout, "the server did not have the script");
+                return self.then(RetryNow, error, Some(Remedy::SendSource));
             }
-            BatchError::Garbled(cause) => return Verdict::Fail(unknown(cause)),
-            BatchError::Lost(cause) if !flags.intersects(Flags::IDEMPOTENT | Flags::READ_ONLY) => {
-                return Verdict::Fail(unknown(cause));
-            }
-            BatchError::Lost(cause) => unknown(cause),
-            BatchError::Stalled => {
-                unknown(&Error::new(ErrorKind::Connection, "the replica stopped answering"))
-            }
-            BatchError::Unsent(cause) => cause.clone().with_outcome(Outcome::NotApplied),
-        };
-        let retries = self.units[index].retries();
-        retries.asked = None;
-        if batch.on_replica {
-            if matches!(error, BatchError::Stalled)
-                && flags.intersects(Flags::HEAVY | Flags::UNKNOWN)
-            {
-                retries.policy = ReplicaPolicy::ReplicasOnly;
-            }
-            batch.server.node.exclude();
-            return Verdict::Resend(cause);
-        }
-        let hopeless = matches!(
-            cause.kind(),
-            ErrorKind::Auth | ErrorKind::Config | ErrorKind::Closed | ErrorKind::Usage
-        );
-        let impatient =
-            self.dispatcher.registry.config().fail_fast && matches!(error, BatchError::Unsent(_));
-        if hopeless || impatient { Verdict::Fail(cause) } else { Verdict::Wait(cause) }
-    }
-
-    async fn judge_error(&mut self, index: usize, batch: &NodeBatch, text: &[u8]) -> Verdict {
-        let registry = &self.dispatcher.registry;
-        let node = &batch.server.node;
-        let unit = &self.units[index];
-        let flags = unit.flags(&self.requests);
-        let mut refusal =
-            refusal_of(if unit.atomic { Flags::empty() } else { flags }, text, node.address());
-        if matches!(refusal, Some(Refusal::Demoted | Refusal::NotReady)) {
-            registry.request_refresh();
-        }
-        // A transaction's error gets here only with proof that none of its commands has run.
-        if let (Some(claimed), [script], false) = (&refusal, unit.of(&self.requests), unit.atomic)
-            && flags.contains(Flags::SCRIPT)
-        {
-            let left = self
-                .deadline
-                .saturating_duration_since(Instant::now())
-                .min(registry.config().connect_timeout);
-            refusal = script::examine(batch, script, claimed, unit.is_asking(), left).await;
-        }
-        let mut error = Error::from_server(text);
-        if refusal.is_none() && !unit.atomic {
-            error = error.with_outcome(outcome_of_error(flags, text));
-        }
-        let Some(refusal) = refusal else {
-            // Some commands answer a missing key with an error.
-            if self.dispatcher.doubts(self.scope, batch.on_replica) {
-                self.units[index].retries().policy = ReplicaPolicy::PrimaryOnly;
-                return Verdict::Resend(error);
-            }
-            return Verdict::Fail(error);
-        };
-
-        let (request, all) = (unit.requests.start, unit.requests.clone());
-        // Redis 6 has no EVAL_RO, and runs an EVAL that only reads on a replica as well.
-        let unknown = text.strip_prefix(b"ERR unknown command ").unwrap_or_default();
-        if unknown.starts_with(b"`EVAL") && !matches!(self.scope.destination, Destination::Lease(_))
-        {
-            let scripts = self.requests[all].iter_mut().map(Request::as_plain_eval);
-            if scripts.filter(|changed| *changed).count() > 0 {
-                return Verdict::Resend(error);
-            }
-        }
-        let retries = self.units[index].retries();
-        retries.asked = None;
-        match refusal {
-            Refusal::Moved { slot, to } => self.follow(index, batch, Some(slot), to, error),
-            Refusal::Ask { to } => self.follow(index, batch, None, to, error),
-            Refusal::NoScript if self.requests[request].inline_script() => Verdict::Resend(
-                Error::new(ErrorKind::Timeout, "the server did not have the script"),
-            ),
-            Refusal::Demoted if retries.pinned.is_some() || flags.contains(Flags::CONFIRMS) => {
-                Verdict::Fail(error)
-            }
-            Refusal::Demoted
-                if batch.on_replica && self.scope.read_target == ReadTarget::Replica =>
-            {
-                Verdict::Fail(error)
-            }
-            Refusal::Demoted | Refusal::NoScript | Refusal::TryAgain if batch.on_replica => {
-                retries.policy = ReplicaPolicy::PrimaryOnly;
-                Verdict::Resend(error)
-            }
-            Refusal::NotReady | Refusal::Busy if batch.on_replica => {
-                node.exclude();
-                Verdict::Resend(error)
+            Demoted if pinned || self.flags.contains(Flags::CONFIRMS) => (Fail, None),
+            Demoted if on_replica && self.wants_replica => (Fail, None),
+            Demoted | NoScript | TryAgain if on_replica => return self.ask_primary(error),
+            NotReady | Busy if on_replica => (RetryNow, Some(Remedy::ExcludeReplica)),
+            NotReady | Busy if self.fail_fast => (Fail, None),
+            Demoted | NotReady | Busy => (RetryAfterBackoff, None),
+            TryAgain => (RetryAfterBackoff, Some(Remedy::KeepKeysApart)),
+            // Redis 6 has no EVAL_RO, and runs an EVAL that only reads on a replica as well.
+            Denied if lacks_eval_ro && self.has_plain_eval && !self.exclusive => {
+                (RetryNow, Some(Remedy::SendPlainEval))
             }
             // The server has dropped the login, as some do when a token expires.
-            Refusal::Denied if error.code() == Some("NOAUTH") => {
-                node.recycle();
-                Verdict::Wait(error)
+            Denied if error.code() == Some("NOAUTH") => {
+                (RetryAfterBackoff, Some(Remedy::Reconnect))
             }
-            Refusal::Denied | Refusal::NoScript => Verdict::Fail(error),
-            Refusal::NotReady | Refusal::Busy if registry.config().fail_fast => {
-                Verdict::Fail(error)
-            }
-            Refusal::TryAgain => {
-                self.slot_migrating = true;
-                Verdict::Wait(error)
-            }
-            Refusal::Demoted | Refusal::NotReady | Refusal::Busy => Verdict::Wait(error),
-        }
+            Denied | NoScript => (Fail, None),
+        };
+        self.then(next, error, remedy)
     }
 
-    /// Follows a MOVED for the slot `moved`, or else an ASK.
-    fn follow(
-        &mut self,
-        index: usize,
-        batch: &NodeBatch,
-        moved: Option<u16>,
-        to: Address,
-        error: Error,
-    ) -> Verdict {
-        let registry = &self.dispatcher.registry;
-        let to = registry.config().map_address(to);
-        let unit = &mut self.units[index];
-        if !registry.table().is_clustered() || unit.retries().pinned.is_some() {
-            return Verdict::Fail(error);
-        }
-        match moved {
-            // The name is right and the socket is not: it was opened before the name moved.
-            Some(_) if to == *batch.server.node.address() => batch.server.node.recycle(),
-            Some(slot) => {
-                registry.reassign(slot, &to);
-                unit.slot = Some(slot);
-            }
-            None => unit.retries().asked = Some(to.clone()),
-        }
-        let retries = unit.retries();
-        retries.redirects += 1;
-        registry.telemetry().redirects.add(1);
-        if batch.on_replica {
-            retries.policy = ReplicaPolicy::PrimaryOnly;
-        }
-        if retries.redirects <= PROMPT_REDIRECTS {
-            return Verdict::Resend(error);
-        }
-        let message = format!(
-            "redirected {} times, last to {to}: the nodes disagree about who serves the key",
-            retries.redirects
-        );
-        Verdict::Wait(Error::new(ErrorKind::Redirect, message))
+    fn after_redirect(self, moved: Option<u16>, to: Address, error: Error) -> Failure {
+        let count = self.earlier.redirects + 1;
+        let (next, error) = if count <= PROMPT_REDIRECTS {
+            (Next::RetryNow, error)
+        } else {
+            let message = format!(
+                "redirected {count} times, last to {to}: the nodes disagree about who serves the key"
+            );
+            (Next::RetryAfterBackoff, Error::new(ErrorKind::Redirect, message))
+        };
+        let policy = if self.on_replica { ReplicaPolicy::PrimaryOnly } else { self.earlier.policy };
+        Failure { error, next, remedy: Some(Remedy::Redirect(moved, to)), policy }
     }
 
-    /// Some units of a batch are to be sent again and others are done; this keeps that from
-    /// reordering the commands on a key.
-    fn keep_order(&mut self, batch: &NodeBatch) {
-        if batch.units.len() == 1 {
-            return;
-        }
-        let requests = &self.requests;
-        // A unit that a later write has passed can no longer run in its place.
-        let (mut written, mut passed) = (KeySet::default(), Vec::new());
-        for &index in batch.units.iter().rev() {
-            let unit = &self.units[index];
-            let ran = |result: &Result<Bytes>| {
-                result.as_ref().err().is_none_or(|error| error.outcome() != Outcome::NotApplied)
-            };
-            match &unit.result {
-                None if written.meets(unit.of(requests)) => passed.push(index),
-                Some(result) if ran(result) && unit.flags(requests).contains(Flags::WRITE) => {
-                    written.add(unit.of(requests))
-                }
-                _ => {}
+    fn after_no_reply(self, why: &BatchError) -> Failure {
+        let (cause, may_retry) = match why {
+            BatchError::Expired => {
+                // A redirect loop is the cause even when the deadline falls during an attempt.
+                let looping =
+                    self.earlier.cause.clone().filter(|it| it.kind() == ErrorKind::Redirect);
+                (looping.unwrap_or_else(|| timed_out(self.timeout)), false)
             }
-        }
-        // A read that passed a refused write is asked again behind it.
-        let mut refused = KeySet::default();
-        for &index in &batch.units {
-            let unit = &mut self.units[index];
-            let (flags, commands) = (unit.flags(requests), unit.of(requests));
-            if unit.result.is_none() && flags.contains(Flags::WRITE) {
-                refused.add(commands);
-            } else if flags.contains(Flags::READ_ONLY)
-                && refused.meets(commands)
-                && !written.meets(commands)
+            BatchError::Garbled(cause) => (cause.clone(), false),
+            BatchError::Lost(cause) => {
+                (cause.clone(), self.flags.intersects(Flags::IDEMPOTENT | Flags::READ_ONLY))
+            }
+            // Only reads leave a stalled server.
+            BatchError::Stalled => {
+                (Error::new(ErrorKind::Connection, "the replica stopped answering"), true)
+            }
+            BatchError::Unsent(cause) => (cause.clone(), true),
+        };
+        let unsent = matches!(why, BatchError::Unsent(_));
+        let error = cause.with_outcome(if unsent { Outcome::NotApplied } else { Outcome::Unknown });
+        if may_retry && self.on_replica {
+            let mut failure = self.then(Next::RetryNow, error, Some(Remedy::ExcludeReplica));
+            if matches!(why, BatchError::Stalled)
+                && self.flags.intersects(Flags::HEAVY | Flags::UNKNOWN)
             {
-                unit.result = None;
+                failure.policy = ReplicaPolicy::ReplicasOnly;
             }
+            return failure;
         }
-        for index in passed {
-            let cause = self.units[index].retries().cause.take();
-            self.fail(index, cause.unwrap_or_else(|| self.timed_out()));
-        }
+        let hopeless = error.is_misconfiguration()
+            || matches!(error.kind(), ErrorKind::Closed | ErrorKind::Usage)
+            || (unsent && self.fail_fast);
+        self.then(
+            if may_retry && !hopeless { Next::RetryAfterBackoff } else { Next::Fail },
+            error,
+            None,
+        )
+    }
+
+    fn doubts_absence(self) -> bool {
+        self.on_replica && self.clustered && !self.wants_replica
+    }
+
+    /// An XREAD from `$` that has been waiting would, sent again, pass over what was added meanwhile.
+    fn would_skip_entries(self, cause: &Error) -> bool {
+        let was_unblocked = cause.code().is_some_and(|code| code == "UNBLOCKED" || self.has_waited);
+        self.reads_new_entries && (was_unblocked || cause.outcome() == Outcome::Unknown)
+    }
+
+    fn then(self, next: Next, error: Error, remedy: Option<Remedy>) -> Failure {
+        Failure { error, next, remedy, policy: self.earlier.policy }
+    }
+
+    fn ask_primary(self, error: Error) -> Failure {
+        Failure { error, next: Next::RetryNow, remedy: None, policy: ReplicaPolicy::PrimaryOnly }
     }
 }
 
-/// The reply that stands for MULTI, the queued commands and EXEC: EXEC's own, or the error that
-/// explains why nothing ran.
-fn transaction_reply(mut frames: Vec<Bytes>, flags: Flags, from: &Address) -> Result<Bytes> {
-    let exec = frames.len() - 1;
-    let Some(first_error) = frames.iter().position(|frame| resp::error_text(frame).is_some())
-    else {
-        return Ok(frames.swap_remove(exec));
+#[cfg(test)]
+mod tests {
+    use super::{
+        Next::{Fail, RestartWatch, RetryAfterBackoff as Later, RetryNow as Now},
+        Outcome::{NotApplied, Unknown},
+        Remedy::*,
+        ReplicaPolicy::{Any, PrimaryOnly, ReplicasOnly},
+        *,
     };
-    let error_at = |at: usize| resp::error_text(&frames[at]);
-    let is_refusal = |at: usize| {
-        error_at(at).is_some_and(|text| {
-            text.starts_with(b"EXECABORT")
-                || Refusal::parse(text, from).is_some()
-                || outcome_of_error(Flags::WRITE | Flags::UNKNOWN, text) == Outcome::NotApplied
-        })
-    };
-    // Without its MULTI each command stands alone, and a script can word a refusal of its own.
-    let is_opaque = flags.intersects(Flags::SCRIPT | Flags::UNKNOWN);
-    let was_refused_too = |at: usize| is_refusal(at) && (!is_opaque || frames[at] == frames[0]);
-    let error = match error_at(exec) {
-        _ if first_error == 0 && (1..exec).all(was_refused_too) => return Ok(frames.swap_remove(0)),
-        _ if first_error == 0 => {
-            let cause = Error::from_server(error_at(0).unwrap_or_default());
-            Error::new(cause.kind(), "MULTI was refused, so the commands ran one by one")
-                .with_source(cause)
+    use crate::request::outcome::refusal_of;
+
+    /// `facts` describes the attempt in words. `reply` is a frame, an error, or how it went missing.
+    fn decide_on(facts: &str, reply: &str) -> Option<Failure> {
+        let is = |fact| facts.split(' ').any(|word| word == fact);
+        let mut flags =
+            if is("read") { Flags::READ_ONLY | Flags::IDEMPOTENT } else { Flags::WRITE };
+        flags.set(Flags::HEAVY, is("heavy"));
+        flags.set(Flags::CONFIRMS, is("wait"));
+        let earlier = RetryState {
+            pinned: is("pinned").then(node),
+            failures: is("failed").into(),
+            redirects: if is("looping") { PROMPT_REDIRECTS } else { 0 },
+            ..RetryState::default()
+        };
+        let attempt = Attempt {
+            flags,
+            atomic: is("multi"),
+            on_replica: is("replica"),
+            wants_replica: is("on_replica"),
+            exclusive: is("exclusive"),
+            clustered: is("cluster"),
+            fail_fast: is("fail_fast"),
+            has_source: is("source"),
+            has_plain_eval: is("source"),
+            reads_new_entries: is("xread"),
+            has_waited: is("waited"),
+            timeout: Duration::from_secs(5),
+            earlier: &earlier,
+        };
+        let (lost, frame) =
+            (Error::new(ErrorKind::Connection, "lost"), Bytes::from(format!("{reply}\r\n")));
+        let missing = match reply {
+            "unsent" => BatchError::Unsent(lost),
+            "denied" => BatchError::Unsent(lost.with_kind(ErrorKind::Auth)),
+            "lost" => BatchError::Lost(lost),
+            "garbled" => BatchError::Garbled(lost),
+            "stalled" => BatchError::Stalled,
+            _ => BatchError::Expired,
+        };
+        let reply = match reply.as_bytes() {
+            [b'-', text @ ..] => Reply::Error(text, refusal_of(flags, text, &node())),
+            [b'+' | b'_', ..] => Reply::Value(&frame),
+            _ => Reply::Missing(&missing),
+        };
+        match decide(attempt, reply) {
+            RetryDecision::Finish => None,
+            RetryDecision::Failed(failure) => Some(failure),
         }
-        None => return Ok(frames.swap_remove(exec)),
-        Some(_) if is_refusal(exec) => return Ok(frames.swap_remove(first_error)),
-        Some(text) => Error::from_server(text),
-    };
-    Err(error.with_outcome(Outcome::Unknown))
+    }
+
+    fn node() -> Address {
+        Address::tcp("a.test", 1)
+    }
+
+    #[test]
+    fn a_value_finishes_unless_a_cluster_replica_says_that_the_key_is_missing() {
+        for (facts, reply) in [
+            ("write", "+OK"),
+            ("read cluster", "_"),
+            ("read replica", "_"),
+            ("read replica cluster", "+value"),
+            ("read replica cluster on_replica", "_"),
+        ] {
+            assert!(decide_on(facts, reply).is_none(), "{facts}");
+        }
+    }
+
+    #[test]
+    #[rustfmt::skip]
+    fn each_failure_has_its_decision() {
+        const MOVED: &str = "-MOVED 7 a.test:1";
+        const NO_EVAL_RO: &str = "-ERR unknown command `EVAL_RO`";
+        let moved = || Some(Redirect(Some(7), node()));
+        for (facts, reply, outcome, next, remedy, policy) in [
+            ("write", "unsent", NotApplied, Later, None, Any),
+            ("write", "denied", NotApplied, Fail, None, Any),
+            ("write fail_fast", "unsent", NotApplied, Fail, None, Any),
+            ("write", "lost", Unknown, Fail, None, Any),
+            ("write replica on_replica", "lost", Unknown, Fail, None, Any),
+            ("write exclusive", "lost", Unknown, Fail, None, Any),
+            ("read", "lost", Unknown, Later, None, Any),
+            ("read fail_fast", "lost", Unknown, Later, None, Any),
+            ("read exclusive", "lost", Unknown, RestartWatch, None, Any),
+            ("read xread", "lost", Unknown, Fail, None, Any),
+            ("read xread", "unsent", NotApplied, Later, None, Any),
+            ("read", "garbled", Unknown, Fail, None, Any),
+            ("read", "expired", Unknown, Fail, None, Any),
+            ("read replica", "stalled", Unknown, Now, Some(ExcludeReplica), Any),
+            ("read replica failed", "lost", Unknown, Now, Some(ExcludeReplica), PrimaryOnly),
+            ("read replica failed heavy", "stalled", Unknown, Now, Some(ExcludeReplica), ReplicasOnly),
+            ("read replica cluster", "_", NotApplied, Now, None, PrimaryOnly),
+            ("read replica cluster", "-ERR no such key", NotApplied, Now, None, PrimaryOnly),
+            ("write", "-WRONGTYPE x", NotApplied, Fail, None, Any),
+            ("write", "-ERR Connection timed out", Unknown, Fail, None, Any),
+            ("write multi", "-ERR x", NotApplied, Fail, None, Any),
+            ("write cluster", MOVED, NotApplied, Now, moved(), Any),
+            ("write cluster", "-ASK 7 a.test:1", NotApplied, Now, Some(Redirect(None, node())), Any),
+            ("write cluster looping", MOVED, NotApplied, Later, moved(), Any),
+            ("write cluster exclusive", MOVED, NotApplied, RestartWatch, moved(), Any),
+            ("read cluster replica", MOVED, NotApplied, Now, moved(), PrimaryOnly),
+            ("read cluster xread waited", MOVED, NotApplied, Fail, moved(), Any),
+            ("write cluster pinned", MOVED, NotApplied, Fail, None, Any),
+            ("write", MOVED, NotApplied, Fail, None, Any),
+            ("write cluster", "-TRYAGAIN x", NotApplied, Later, Some(KeepKeysApart), Any),
+            ("write", "-READONLY x", NotApplied, Later, None, Any),
+            ("write wait", "-READONLY x", NotApplied, Fail, None, Any),
+            ("write pinned", "-READONLY x", NotApplied, Fail, None, Any),
+            ("write replica on_replica", "-READONLY x", NotApplied, Fail, None, Any),
+            ("read replica", "-READONLY x", NotApplied, Now, None, PrimaryOnly),
+            ("write", "-LOADING x", NotApplied, Later, None, Any),
+            ("write fail_fast", "-BUSY x", NotApplied, Fail, None, Any),
+            ("read replica", "-LOADING x", NotApplied, Now, Some(ExcludeReplica), Any),
+            ("write source", "-NOSCRIPT x", NotApplied, Now, Some(SendSource), Any),
+            ("write", "-NOSCRIPT x", NotApplied, Fail, None, Any),
+            ("read source", NO_EVAL_RO, NotApplied, Now, Some(SendPlainEval), Any),
+            ("read", NO_EVAL_RO, NotApplied, Fail, None, Any),
+            ("write", "-NOAUTH x", NotApplied, Later, Some(Reconnect), Any),
+            ("write", "-OOM x", NotApplied, Fail, None, Any),
+        ] {
+            let found = decide_on(facts, reply).unwrap();
+            let found = (found.error.outcome(), found.next, found.remedy, found.policy);
+            assert_eq!(found, (outcome, next, remedy, policy), "{facts}: {reply}");
+        }
+    }
 }

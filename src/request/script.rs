@@ -5,18 +5,19 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::send::NodeBatch;
+use super::batch::NodeBatch;
 use crate::{
-    Reader, Result,
+    Reader,
     command::{Flags, Request},
+    connection::hello_says_replica,
     error::Refusal,
-    node::{Node, Target},
+    node::Target,
     resp,
     resp::Args,
 };
 
 /// What to make of the refusal that `script` `claimed`; `None` if it may be the script's own words.
-pub(super) async fn examine(
+pub(super) async fn verify_refusal(
     batch: &NodeBatch,
     script: &Request,
     claimed: &Refusal,
@@ -36,7 +37,7 @@ pub(super) async fn examine(
         // Nothing was written, but neither an address nor a replica's fitness is a script's to say.
         _ if batch.on_replica && *claimed != Refusal::Demoted => return Some(Refusal::TryAgain),
         _ if batch.on_replica => true,
-        _ => return ask_without_script(&batch.server, script, asking, timeout).await,
+        _ => return ask_without_script(&batch.target, script, asking, timeout).await,
     };
     is_genuine.then(|| claimed.clone())
 }
@@ -57,7 +58,8 @@ async fn ask_without_script(
         resp::error_text(replies.last()?).unwrap_or_default(),
         server.node.address(),
     );
-    let demoted = replies.first().is_some_and(says_replica).then_some(Refusal::Demoted);
+    let demoted =
+        (replies.first().and_then(hello_says_replica) == Some(true)).then_some(Refusal::Demoted);
     refused.filter(Refusal::is_retryable).or(demoted)
 }
 
@@ -83,7 +85,7 @@ async fn was_missing(batch: &NodeBatch, script: &Request, timeout: Duration) -> 
     let Some(digest) = script.args.iter().nth(1).filter(|_| script.name() == "EVALSHA") else {
         return false;
     };
-    let replies = batch.server.ask(&[script_exists(digest)], timeout).await;
+    let replies = batch.target.ask(&[script_exists(digest)], timeout).await;
     replies.is_ok_and(|replies| replies.first().and_then(known) == Some(false))
 }
 
@@ -94,16 +96,4 @@ fn can_word_errors(script: &Request) -> bool {
     let in_source =
         |text| ["err", "cjson.decode", "cmsgpack.unpack"].iter().any(|word| spells(text, word));
     script.script_source().is_none_or(in_source) || script.args.iter().any(|arg| spells(arg, "err"))
-}
-
-/// Asks with HELLO, which every user may send and a loading server answers.
-pub(super) async fn is_replica(node: &Node, timeout: Duration) -> Result<bool> {
-    Ok(node.probe(&[&["HELLO"]], timeout).await?.iter().any(says_replica))
-}
-
-fn says_replica(hello: &Bytes) -> bool {
-    let fields = Reader::new(hello).read::<Vec<(String, crate::Value)>>().unwrap_or_default();
-    fields
-        .iter()
-        .any(|(name, value)| name == "role" && matches!(value.as_str(), Some("replica" | "slave")))
 }

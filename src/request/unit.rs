@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::route::ReplicaPolicy;
+use super::scope::ReplicaPolicy;
 use crate::{
-    Address, Error, Result,
+    Address, Error, Outcome, Result,
     command::{Flags, Request},
 };
 
@@ -94,5 +94,12 @@ impl Unit {
             [request] if !self.atomic => error.with_command(&request.name()),
             _ => error.with_command("EXEC"),
         }
+    }
+
+    /// Gives it its final error.
+    pub(super) fn fail(&mut self, requests: &[Request], error: Error) {
+        let unsure = self.retries().may_have_run && error.outcome() == Outcome::NotApplied;
+        let error = if unsure { error.with_outcome(Outcome::Unknown) } else { error };
+        self.result = Some(Err(self.blame(requests, error)));
     }
 }

@@ -1,22 +1,10 @@
 //! The calls that start a [`Scan`].
 
-use std::sync::Arc;
-
-use super::{
-    stream,
-    stream::{Host, Scan},
-};
+use super::{stream, stream::Scan};
 use crate::{
     Client, FromReply, ToArg,
     command::{Request, Spec, spec},
-    request::{Dispatcher, Scope},
 };
-
-impl Host for Client {
-    fn parts(&self) -> (&Dispatcher, &Scope) {
-        (&self.core.dispatcher, &self.scope)
-    }
-}
 
 impl Client {
     /// Every key, as a stream. In a cluster that is every shard's, unless the handle came from
@@ -30,7 +18,7 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub fn scan<K: FromReply>(&self) -> Scan<K, true> {
-        Scan::new(Arc::new(self.clone()), Request::new(spec!("SCAN")), stream::one)
+        Scan::new(self, Request::new(spec!("SCAN")), stream::one)
     }
 
     /// The fields of a hash with their values, as a stream.
@@ -44,7 +32,7 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub fn hscan<F: FromReply, V: FromReply>(&self, key: impl ToArg) -> Scan<(F, V)> {
-        Scan::new(Arc::new(self.clone()), of_key(spec!("HSCAN"), key), stream::pair)
+        Scan::new(self, of_key(spec!("HSCAN"), key), stream::pair)
     }
 
     /// The members of a set, as a stream.
@@ -58,7 +46,7 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub fn sscan<M: FromReply>(&self, key: impl ToArg) -> Scan<M> {
-        Scan::new(Arc::new(self.clone()), of_key(spec!("SSCAN"), key), stream::one)
+        Scan::new(self, of_key(spec!("SSCAN"), key), stream::one)
     }
 
     /// The members of a sorted set with their scores, as a stream and in no particular order.
@@ -71,7 +59,7 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub fn zscan<M: FromReply>(&self, key: impl ToArg) -> Scan<(M, f64)> {
-        Scan::new(Arc::new(self.clone()), of_key(spec!("ZSCAN"), key), stream::pair)
+        Scan::new(self, of_key(spec!("ZSCAN"), key), stream::pair)
     }
 }
 

@@ -1,15 +1,11 @@
 //! Draws a job to the server that a cursor came from, and reports which server did answer.
 
-use std::sync::Arc;
-
-use bytes::Bytes;
 use parking_lot::Mutex;
 
 use crate::{
-    Address, Result,
-    command::Request,
+    Address,
     node::RoutingTable,
-    request::{Dispatcher, Job, NodeBatch, ReplicaPolicy, Route, Scope},
+    request::{ReplicaPolicy, Route},
     topology::Id,
 };
 
@@ -27,6 +23,17 @@ pub(crate) struct CursorOwner {
 }
 
 impl CursorOwner {
+    pub(super) fn new(preferred: Option<Address>, units: usize) -> Self {
+        Self { preferred, sources: vec![None; units].into() }
+    }
+
+    /// The server that had all the units, if one did.
+    pub(super) fn into_source(self) -> Option<ServerRun> {
+        let mut sources = self.sources.into_inner();
+        sources.dedup();
+        sources.pop().flatten().filter(|_| sources.is_empty())
+    }
+
     /// The preferred server, for as long as it is a primary or a replica that can be read from.
     pub(crate) fn route<'v>(
         &self,
@@ -39,35 +46,16 @@ impl CursorOwner {
         });
         let primaries = table.shards().iter().flat_map(|shard| &shard.primary);
         primaries
-            .map(|server| Route { server, on_replica: false, has_sibling: false })
-            .chain(replicas.map(|server| Route { server, on_replica: true, has_sibling: false }))
-            .find(|route| route.server.node.address() == preferred)
+            .map(Route::to)
+            .chain(replicas.map(|target| Route { on_replica: true, ..Route::to(target) }))
+            .find(|route| route.target.node.address() == preferred)
     }
 
-    /// Called as `batch` is queued on a socket to that `run` of its server.
-    pub(crate) fn note(&self, batch: &NodeBatch, run: Id) {
+    /// Called as `units` are queued on a socket to that `run` of the server at `address`.
+    pub(crate) fn note(&self, units: &[usize], address: &Address, run: Id) {
         let mut sources = self.sources.lock();
-        for &unit in &batch.units {
-            sources[unit] = Some(ServerRun { address: batch.server.node.address().clone(), run });
+        for &unit in units {
+            sources[unit] = Some(ServerRun { address: address.clone(), run });
         }
-    }
-}
-
-impl Dispatcher {
-    /// Runs `requests`, none of which may fan out. Also gives the server that had them all, if one did.
-    pub(super) async fn run_at_owner(
-        &self,
-        scope: &Scope,
-        requests: Vec<Request>,
-        preferred: Option<Address>,
-    ) -> (Vec<Result<Bytes>>, Option<ServerRun>) {
-        let cursor_owner =
-            Arc::new(CursorOwner { preferred, sources: vec![None; requests.len()].into() });
-        let mut job = Job::new(self, scope, requests, None);
-        job.cursor_owner = Some(cursor_owner.clone());
-        let results = job.run(false).await;
-        let mut sources = cursor_owner.sources.lock();
-        sources.dedup();
-        (results, sources.pop().flatten().filter(|_| sources.is_empty()))
     }
 }

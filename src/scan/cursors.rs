@@ -10,11 +10,11 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::state::{ScanState, cursor_position};
+use super::{cursor_argument::cursor, state::ScanState};
 use crate::{
     Error, ErrorKind, Result,
-    command::{Flags, Request},
-    request::{Destination, Dispatcher, Job, Scope, array},
+    command::Request,
+    request::{Destination, Job, Router, Scope, array},
     time::after,
 };
 
@@ -22,14 +22,14 @@ use crate::{
 const MOST_KEPT: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
 
 pub(crate) struct Cursors {
-    /// Each walk with a hash of what it is a walk of.
-    walks: Mutex<LruCache<u64, (u64, ScanState)>>,
+    /// Each scan with a hash of what it is a scan of.
+    states: Mutex<LruCache<u64, (u64, ScanState)>>,
     hasher: RandomState,
 }
 
 impl Default for Cursors {
     fn default() -> Self {
-        Self { walks: LruCache::sparse(MOST_KEPT).into(), hasher: RandomState::default() }
+        Self { states: LruCache::sparse(MOST_KEPT).into(), hasher: RandomState::default() }
     }
 }
 
@@ -44,54 +44,26 @@ impl Cursors {
     }
 
     fn resume(&self, cursor: u64, subject: u64) -> Option<ScanState> {
-        let walks = self.walks.lock();
-        let (_, walk) = walks.peek(&cursor).filter(|(of, _)| *of == subject)?;
-        Some(walk.clone())
+        let states = self.states.lock();
+        let (_, state) = states.peek(&cursor).filter(|(of, _)| *of == subject)?;
+        Some(state.clone())
     }
 
-    /// The cursor for `walk`, which went on from `used`.
-    fn keep(&self, used: u64, subject: u64, walk: ScanState) -> u64 {
-        let mut walks = self.walks.lock();
-        walks.demote(&used);
-        if walk.is_finished() {
+    /// The cursor for `state`, which went on from `used`.
+    fn keep(&self, used: u64, subject: u64, state: ScanState) -> u64 {
+        let mut states = self.states.lock();
+        states.demote(&used);
+        if state.is_finished() {
             return 0;
         }
         // It stays exact in a JSON number.
         let cursor = fastrand::u64(1 << 52..1 << 53);
-        walks.put(cursor, (subject, walk));
+        states.put(cursor, (subject, state));
         cursor
     }
-}
 
-impl Scope {
-    /// Whether `request` has to be a page of a walk. On a lease the server's own cursor is safe,
-    /// since the socket cannot lead to another server.
-    #[inline]
-    pub(crate) fn pages(&self, request: &Request) -> bool {
-        request.flags.contains(Flags::CURSOR) && !matches!(self.destination, Destination::Lease(_))
-    }
-}
-
-impl Job<'_> {
-    /// Refuses a SCAN-family command that cannot be part of a walk, unless it needs none.
-    #[cold]
-    pub(crate) fn check_cursor(&self, request: &Request) -> Result<()> {
-        let message = if request.keys.is_empty() && self.dispatcher.registry.table().is_clustered()
-        {
-            "here SCAN would see only one node of the cluster; use `scan`, on the client for \
-             every key or through `on_node` for one node's"
-        } else if self.scope.pages(request) && cursor(request) != Some(0) {
-            "a cursor cannot be continued inside a transaction; use `scan`, `hscan`, `sscan` or `zscan`"
-        } else {
-            return Ok(());
-        };
-        Err(Error::new(ErrorKind::Usage, message))
-    }
-}
-
-impl Dispatcher {
     /// Runs one command of the SCAN family.
-    pub(crate) async fn page(&self, scope: &Scope, request: Request) -> Result<Bytes> {
+    pub(crate) async fn page(&self, router: Router<'_>, request: Request) -> Result<Bytes> {
         if let Some(local_reply) = request.local_reply() {
             return local_reply.clone();
         }
@@ -99,10 +71,10 @@ impl Dispatcher {
         let usage = |message| Error::new(ErrorKind::Usage, message).with_command(name);
         let used = cursor(&request)
             .ok_or_else(|| usage("the cursor must be 0 or the one from the last reply".into()))?;
-        let subject = self.cursors.subject(scope, &request);
-        let mut walk = match used {
+        let subject = self.subject(router.scope, &request);
+        let mut state = match used {
             0 => ScanState::default(),
-            _ => self.cursors.resume(used, subject).ok_or_else(|| {
+            _ => self.resume(used, subject).ok_or_else(|| {
                 usage(format!(
                     "the cursor is not one that this client gave for this scan, or it was among \
                      the oldest of {MOST_KEPT}; start again from 0, or use the `{}` stream",
@@ -110,40 +82,36 @@ impl Dispatcher {
                 ))
             })?,
         };
-        let elements = walk.page(self, scope, &request).await?;
-        let next = self.cursors.keep(used, subject, walk).to_string();
+        let elements = state.page(router, &request).await?;
+        let next = self.keep(used, subject, state).to_string();
         let next = format!("${}\r\n{next}\r\n", next.len());
         Ok(array(&[next.into(), array(&elements)]))
     }
 
     /// Runs a pipeline that holds such commands. They wait for the commands before them and hold
     /// up those after them, which keeps the order on each key.
-    pub(crate) async fn pipeline_with_pages(
+    pub(crate) async fn pipeline(
         &self,
-        scope: &Scope,
+        router: Router<'_>,
         requests: Vec<Request>,
     ) -> Vec<Result<Bytes>> {
         let timeout = requests.iter().filter_map(|request| request.timeout).max();
-        let deadline = after(Instant::now(), timeout.unwrap_or(self.registry.config().timeout));
+        let deadline = after(Instant::now(), timeout.unwrap_or(router.config().timeout));
         let mut results = Vec::with_capacity(requests.len());
         let mut requests = requests.into_iter().peekable();
-        while let Some(pages) = requests.peek().map(|request| scope.pages(request)) {
+        while let Some(pages) = requests.peek().map(|request| router.scope.pages(request)) {
             let left = Some(deadline.saturating_duration_since(Instant::now()));
             let mut alike = Vec::new();
-            while let Some(mut request) = requests.next_if(|it| scope.pages(it) == pages) {
+            while let Some(mut request) = requests.next_if(|it| router.scope.pages(it) == pages) {
                 request.timeout = left;
                 alike.push(request);
             }
             results.extend(if pages {
-                join_all(alike.into_iter().map(|request| self.page(scope, request))).await
+                join_all(alike.into_iter().map(|request| self.page(router, request))).await
             } else {
-                Job::new(self, scope, alike, None).run(false).await
+                Job::new(router, alike, None).run().await
             });
         }
         results
     }
-}
-
-fn cursor(request: &Request) -> Option<u64> {
-    str::from_utf8(request.args.iter().nth(cursor_position(request))?).ok()?.trim().parse().ok()
 }

@@ -3,10 +3,11 @@
 
 mod api;
 mod coverage;
+mod cursor_argument;
 mod cursor_owner;
 mod cursors;
 mod state;
 mod stream;
 
 pub use self::stream::Scan;
-pub(crate) use self::{cursor_owner::CursorOwner, cursors::Cursors};
+pub(crate) use self::{cursor_argument::check_cursor, cursor_owner::CursorOwner, cursors::Cursors};

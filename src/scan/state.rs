@@ -8,12 +8,13 @@ use tokio::time::Instant;
 
 use super::{
     coverage::{Coverage, NextNode},
-    cursor_owner::ServerRun,
+    cursor_argument::cursor_position,
+    cursor_owner::{CursorOwner, ServerRun},
 };
 use crate::{
-    Error, ErrorKind, Reader, Result,
+    Address, Error, ErrorKind, Reader, Result,
     command::{Flags, Request, spec},
-    request::{Destination, Dispatcher, ReadTarget, Scope, only},
+    request::{Destination, Job, ReadTarget, Router, Scope},
     time::{Backoff, after},
     topology::OwnedSlots,
 };
@@ -49,19 +50,18 @@ impl ScanState {
     /// any cursor.
     pub(crate) async fn page(
         &mut self,
-        dispatcher: &Dispatcher,
-        scope: &Scope,
+        router: Router<'_>,
         template: &Request,
     ) -> Result<Vec<Bytes>> {
         if let Some(Err(error)) = template.local_reply() {
             return Err(error.clone());
         }
-        let registry = &dispatcher.registry;
+        let registry = router.registry();
         let timeout = template.timeout.unwrap_or(registry.config().timeout);
         let deadline = after(Instant::now(), timeout);
         let spans_cluster = || {
             template.keys.is_empty()
-                && matches!(scope.destination, Destination::ByKeys)
+                && matches!(router.scope.destination, Destination::ByKeys)
                 && registry.table().is_clustered()
         };
         let mut waits = 0;
@@ -72,10 +72,10 @@ impl ScanState {
             request.flags.remove(Flags::CURSOR);
             request.timeout = Some(deadline.saturating_duration_since(Instant::now()));
             let elements = if spans_cluster() {
-                self.read_cluster(dispatcher, request).await?
+                self.read_cluster(router, request).await?
             } else {
                 // A lazy client learns only now what it is connected to.
-                self.read(dispatcher, scope, request).await?.filter(|_| !spans_cluster())
+                self.read(router, request).await?.filter(|_| !spans_cluster())
             };
             if let Some(elements) = elements {
                 self.finished = self.cursor.is_none()
@@ -101,23 +101,19 @@ impl ScanState {
     }
 
     /// A page of one key or one server. `None` if the pass must start again.
-    async fn read(
-        &mut self,
-        dispatcher: &Dispatcher,
-        scope: &Scope,
-        request: Request,
-    ) -> Result<Option<Vec<Bytes>>> {
-        let table = dispatcher.registry.table();
+    async fn read(&mut self, router: Router<'_>, request: Request) -> Result<Option<Vec<Bytes>>> {
+        let table = router.registry().table();
         // A cluster's replicas take a key that has migrated for an empty one.
         let alone = !table.is_clustered() && !table.shards().is_empty();
         drop(table);
-        let mut scope = scope.clone();
+        let mut scope = router.scope.clone();
         if !alone || self.restarts >= REPLICA_RESTARTS {
             scope.read_target = ReadTarget::Primary;
         }
         let preferred = self.cursor.as_ref().filter(|_| alone).map(|(_, at)| at.address.clone());
-        let (replies, source) = dispatcher.run_at_owner(&scope, vec![request], preferred).await;
-        let page = ScanPage::parse(&only(replies)?)?;
+        let (mut replies, source) =
+            run_at(Router { scope: &scope, ..router }, vec![request], preferred).await;
+        let page = ScanPage::parse(&replies.swap_remove(0)?)?;
         let Some(source) = self.trusted(source) else { return Ok(None) };
         self.cursor = (page.cursor != 0).then_some((page.cursor, source));
         Ok(Some(page.elements))
@@ -126,10 +122,10 @@ impl ScanState {
     /// A page of a cluster's keys, read between two of the node's claims to its slots.
     async fn read_cluster(
         &mut self,
-        dispatcher: &Dispatcher,
+        router: Router<'_>,
         request: Request,
     ) -> Result<Option<Vec<Bytes>>> {
-        let registry = &dispatcher.registry;
+        let registry = router.registry();
         let coverage = self.coverage.get_or_insert_default();
         if self.cursor.is_none() {
             coverage.abandon();
@@ -151,7 +147,8 @@ impl ScanState {
         nodes.timeout = request.timeout;
         let preferred = self.cursor.as_ref().map(|(_, source)| source.address.clone()).or(owner);
         let requests = vec![nodes.clone(), request, nodes];
-        let (mut replies, source) = dispatcher.run_at_owner(&scope, requests, preferred).await;
+        let (mut replies, source) =
+            run_at(Router { scope: &scope, ..router }, requests, preferred).await;
 
         let mut page = ScanPage::parse(&replies.remove(1)?)?;
         let replies = replies.into_iter().collect::<Result<Vec<_>>>().map_err(without_claims)?;
@@ -203,6 +200,17 @@ impl ScanPage {
     }
 }
 
+/// Runs `requests` at the `preferred` server if it still serves, and says which one had them all.
+async fn run_at(
+    router: Router<'_>,
+    requests: Vec<Request>,
+    preferred: Option<Address>,
+) -> (Vec<Result<Bytes>>, Option<ServerRun>) {
+    let owner = CursorOwner::new(preferred, requests.len());
+    let results = Job::new(router, requests, None).at(&owner).run().await;
+    (results, owner.into_source())
+}
+
 fn without_claims(cause: Error) -> Error {
     if !matches!(cause.kind(), ErrorKind::Auth | ErrorKind::Server) {
         return cause;
@@ -210,9 +218,4 @@ fn without_claims(cause: Error) -> Error {
     let message = "a scan of a whole cluster needs CLUSTER NODES to follow moving slots, and the \
                    server refused it; allow it, or scan each primary through `on_node`";
     Error::new(cause.kind(), message).with_command("SCAN").with_source(cause)
-}
-
-/// The index of the cursor among the arguments of a command of the SCAN family.
-pub(super) fn cursor_position(request: &Request) -> usize {
-    if request.spec.name == "SCAN" { 1 } else { 2 }
 }

@@ -3,7 +3,6 @@
 use std::{
     fmt,
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
     vec,
@@ -13,21 +12,11 @@ use bytes::Bytes;
 use futures::{Stream, future::BoxFuture, stream::FusedStream};
 
 use super::state::ScanState;
-use crate::{
-    Error, FromReply, Result, ToArg,
-    command::Request,
-    convert::decode,
-    request::{Dispatcher, Scope},
-};
+use crate::{Client, Error, FromReply, Result, ToArg, command::Request, convert::decode};
 
 /// The servers' own default of 10 makes a scan wait on round trips. A page of this size keeps a
 /// server busy for well under a millisecond.
 const PAGE_SIZE: usize = 500;
-
-/// Keeps a client alive for a stream that has outlived the handle it came from.
-pub(crate) trait Host: Send + Sync {
-    fn parts(&self) -> (&Dispatcher, &Scope);
-}
 
 /// Reads one item from a page's elements.
 type Take<T> = fn(&mut vec::IntoIter<Bytes>) -> Result<T>;
@@ -53,12 +42,12 @@ type Take<T> = fn(&mut vec::IntoIter<Bytes>) -> Result<T>;
 /// ```
 #[must_use = "streams do nothing unless they are polled"]
 pub struct Scan<T, const KEYS: bool = false> {
-    host: Arc<dyn Host>,
+    client: Client,
     /// Servers take the last of an option that is given twice.
     request: Request,
     take: Take<T>,
     elements: vec::IntoIter<Bytes>,
-    stage: StreamState,
+    progress: StreamState,
 }
 
 enum StreamState {
@@ -69,12 +58,12 @@ enum StreamState {
 
 impl<T, const KEYS: bool> Scan<T, KEYS> {
     /// `request` has the command's name, and its key if it takes one.
-    pub(crate) fn new(host: Arc<dyn Host>, mut request: Request, take: Take<T>) -> Self {
+    pub(crate) fn new(client: &Client, mut request: Request, take: Take<T>) -> Self {
         request.word("0");
         request.named("COUNT", PAGE_SIZE);
-        let (elements, stage) =
+        let (elements, progress) =
             (Vec::new().into_iter(), StreamState::Between(ScanState::default()));
-        Self { host, request, take, elements, stage }
+        Self { client: client.clone(), request, take, elements, progress }
     }
 
     /// Gives only the keys, fields or members that match a glob, such as `user:*`.
@@ -127,24 +116,23 @@ impl<T, const KEYS: bool> Stream for Scan<T, KEYS> {
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<T>>> {
         let this = self.get_mut();
         while this.elements.as_slice().is_empty() {
-            match &mut this.stage {
+            match &mut this.progress {
                 StreamState::Ended => return Poll::Ready(None),
-                StreamState::Between(walk) => {
-                    let mut walk = std::mem::take(walk);
-                    let (host, request) = (this.host.clone(), this.request.clone());
-                    this.stage = StreamState::Reading(Box::pin(async move {
-                        let (dispatcher, scope) = host.parts();
-                        let elements = walk.page(dispatcher, scope, &request).await?;
-                        Ok((walk, elements))
+                StreamState::Between(state) => {
+                    let mut state = std::mem::take(state);
+                    let (client, request) = (this.client.clone(), this.request.clone());
+                    this.progress = StreamState::Reading(Box::pin(async move {
+                        let elements = state.page(client.router(), &request).await?;
+                        Ok((state, elements))
                     }));
                 }
                 StreamState::Reading(page) => {
                     let page = ready!(page.as_mut().poll(cx));
-                    this.stage = StreamState::Ended;
-                    let (walk, elements) = page?;
+                    this.progress = StreamState::Ended;
+                    let (state, elements) = page?;
                     this.elements = elements.into_iter();
-                    if !walk.is_finished() {
-                        this.stage = StreamState::Between(walk);
+                    if !state.is_finished() {
+                        this.progress = StreamState::Between(state);
                     }
                 }
             }
@@ -156,7 +144,7 @@ impl<T, const KEYS: bool> Stream for Scan<T, KEYS> {
 
 impl<T, const KEYS: bool> FusedStream for Scan<T, KEYS> {
     fn is_terminated(&self) -> bool {
-        matches!(self.stage, StreamState::Ended) && self.elements.as_slice().is_empty()
+        matches!(self.progress, StreamState::Ended) && self.elements.as_slice().is_empty()
     }
 }
 

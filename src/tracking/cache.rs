@@ -27,7 +27,10 @@ use crate::{
     command::{Fanout, Flags, Request},
     connection::{BatchError, BatchReply},
     node::{NodeRegistry, thread_number},
-    request::{Dispatcher, Scope, WriteObserver, common_slot, merge, split},
+    request::{
+        Call, Dispatcher, FirstAttempt, Job, Router, WriteObserver, common_slot, merge,
+        run_pipeline, split,
+    },
     time::{Backoff, after},
 };
 
@@ -109,15 +112,10 @@ impl Cache {
     }
 
     /// Answers a request that was not a hit.
-    pub(crate) async fn miss(
-        &self,
-        dispatcher: &Dispatcher,
-        scope: &Scope,
-        request: Request,
-    ) -> Result<Bytes> {
+    pub(crate) async fn miss(&self, router: Router<'_>, request: Request) -> Result<Bytes> {
         let clustered = self.registry.table().is_clustered();
         if let Ok(slot) = common_slot(request.keys().filter(|_| clustered)) {
-            return self.fetch(dispatcher, scope, request, slot.unwrap_or(0)).await;
+            return self.fetch(router, request, slot.unwrap_or(0)).await;
         }
         // An entry depends on one slot, so each slot's share is cached by itself.
         let split = match request.spec.fanout {
@@ -125,11 +123,11 @@ impl Cache {
             _ => None,
         };
         let Some((parts, part_of_key)) = split else {
-            return dispatcher.call(scope, request).await;
+            return Call::new(router, request).await;
         };
         let replies = parts.into_iter().map(async |part| match self.hit(&part.request) {
             Some(frame) => Ok(frame),
-            None => self.fetch(dispatcher, scope, part.request, part.slot).await,
+            None => self.fetch(router, part.request, part.slot).await,
         });
         merge(request.spec.merge, join_all(replies).await, &part_of_key)
             .map_err(|error| error.with_command(&request.name()))
@@ -139,19 +137,18 @@ impl Cache {
     /// overtake the commands before it.
     pub(crate) async fn pipeline(
         &self,
-        dispatcher: &Dispatcher,
-        scope: &Scope,
+        router: Router<'_>,
         requests: Vec<Request>,
     ) -> Vec<Result<Bytes>> {
         if !requests.iter().all(Self::serves) {
-            return dispatcher.pipeline(scope, requests).await;
+            return run_pipeline(router, requests).await;
         }
         tokio::task::coop::consume_budget().await;
         let mut misses = Vec::new();
         let mut look_up = |request| {
             let frame = self.hit(&request);
             if frame.is_none() {
-                misses.push(self.miss(dispatcher, scope, request));
+                misses.push(self.miss(router, request));
             }
             frame.map(Ok)
         };
@@ -160,18 +157,12 @@ impl Cache {
         hits.into_iter().filter_map(|hit| hit.or_else(|| fetched.next())).collect()
     }
 
-    async fn fetch(
-        &self,
-        dispatcher: &Dispatcher,
-        scope: &Scope,
-        request: Request,
-        slot: u16,
-    ) -> Result<Bytes> {
+    async fn fetch(&self, router: Router<'_>, request: Request, slot: u16) -> Result<Bytes> {
         self.misses.fetch_add(1, Relaxed);
         let started = Instant::now();
         let deadline = after(started, request.timeout.unwrap_or(self.registry.config().timeout));
         let Some(link) = self.links.link(slot).filter(|_| !self.registry.is_closed()) else {
-            return dispatcher.call(scope, request).await;
+            return Call::new(router, request).await;
         };
         let session = || {
             let link = self.links.link(slot)?;
@@ -182,7 +173,7 @@ impl Cache {
             let store = self.store.clone();
             async move { fill.run(&store, permit).await }.boxed()
         });
-        let Some(fill) = fill else { return dispatcher.call(scope, request).await };
+        let Some(fill) = fill else { return Call::new(router, request).await };
 
         // The fill may be another caller's, with another start and another deadline.
         let error = |error| BatchReply { error: Some(error), ..BatchReply::default() };
@@ -195,7 +186,8 @@ impl Cache {
             )),
             _ => error(BatchError::Expired),
         };
-        dispatcher.resume(scope, request, link.server.node.clone(), started, answer).await
+        let first = FirstAttempt::of_one(router, link.server.node.clone(), false, started, answer);
+        Job::new(router, vec![request], Some(first)).run_one().await
     }
 
     pub(crate) fn clear(&self) {

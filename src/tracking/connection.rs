@@ -19,9 +19,10 @@ use super::store::{Feed, Store};
 use crate::{
     Config, Error, ErrorKind, Protocol, Reader, Result,
     connection::{
-        BatchError, BatchWriter, Connection, ConnectionKind, Listener, SendOptions, ServerHello,
+        BatchError, BatchWriter, Connection, ConnectionKind, Listener, OnStall, SendOptions,
+        ServerHello,
     },
-    node::{NodeRegistry, OnStall, Target},
+    node::{NodeRegistry, Target},
     resp,
     resp::Args,
     slot,
@@ -134,12 +135,12 @@ impl TrackingConnection {
     pub(super) async fn ask(
         &self,
         deadline: Instant,
-        patience: OnStall,
+        on_stall: OnStall,
         commands: impl FnOnce(&mut BatchWriter<'_>),
     ) -> Result<Vec<Bytes>, BatchError> {
         let options = SendOptions {
             primary_only: Some(true),
-            patience,
+            on_stall,
             ..SendOptions::internal(deadline, self.server.identity)
         };
         let sent = Instant::now();

@@ -15,10 +15,8 @@ use super::{
 };
 use crate::{
     command::{Flags, Request},
-    connection::BatchError,
-    convert,
-    node::OnStall,
-    resp,
+    connection::{BatchError, OnStall},
+    convert, resp,
     resp::{Args, Reader},
     time::after,
 };
@@ -77,7 +75,7 @@ impl Fill {
         };
         let arms = !session.is_tracked();
         let sent = Instant::now();
-        let asked = link.ask(self.deadline, self.patience(), |batch| {
+        let asked = link.ask(self.deadline, self.on_stall(), |batch| {
             if arms {
                 batch.push(&TRACKING_ON);
             }
@@ -124,7 +122,7 @@ impl Fill {
     }
 
     /// A quick read leaves a stalled link at once, since the shared connection may be fine.
-    fn patience(&self) -> OnStall {
+    fn on_stall(&self) -> OnStall {
         let flags = self.request.flags;
         if flags.contains(Flags::FAST) { OnStall::Leave } else { OnStall::of(flags, false, false) }
     }

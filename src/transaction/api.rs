@@ -3,6 +3,8 @@
 use std::{fmt, ops::Deref};
 
 use super::{
+    acquire::acquire,
+    exclusive::ExclusiveConnection,
     multi,
     watch::{Retries, WatchLoop},
 };
@@ -29,7 +31,7 @@ impl Client {
     /// do not roll back: when one fails inside EXEC the others still run, and its error has the
     /// outcome [`Applied`](crate::Outcome::Applied).
     pub async fn transaction<C: Commands>(&self, commands: C) -> Result<C::Replies> {
-        multi::replies(&self.core.dispatcher, &self.scope, commands).await
+        multi::replies(self.router(), commands).await
     }
 
     /// Like [`transaction`](Self::transaction), with a `Result` for each command.
@@ -47,7 +49,7 @@ impl Client {
     ///
     /// When EXEC did not run, or its reply was lost.
     pub async fn transaction_results<C: Commands>(&self, commands: C) -> Result<C::Results> {
-        multi::results(&self.core.dispatcher, &self.scope, commands).await
+        multi::results(self.router(), commands).await
     }
 
     /// Runs an optimistic transaction: `body` reads through its argument and then
@@ -114,7 +116,7 @@ impl Client {
         // With `AsyncFnMut` the compiler cannot prove this future `Send` once `body` borrows.
         body: impl AsyncFnOnce(Transaction) -> Result<T, E> + Clone,
     ) -> Result<T, E> {
-        let mut attempts = WatchLoop::new(&self.core.dispatcher, &self.scope, keys, retries);
+        let mut attempts = WatchLoop::new(self.router(), &self.core.key_queues, keys, retries);
         loop {
             let attempt = attempts.begin().await?;
             let handle = Transaction(self.scoped(|scope| *scope = attempt.scope.clone()));
@@ -145,8 +147,8 @@ impl Client {
     ///
     /// When no connection could be had within the client's `timeout`.
     pub async fn dedicated(&self) -> Result<Self> {
-        let exclusive = self.core.dispatcher.dedicate(&self.scope).await?;
-        let own = self.scoped(|scope| scope.destination = Destination::Lease(exclusive));
+        let exclusive = ExclusiveConnection::dedicated(acquire(self.router(), None, None).await?);
+        let own = self.scoped(|scope| scope.destination = Destination::Exclusive(exclusive));
         if self.scope.read_target == ReadTarget::Replica && self.registry().table().is_clustered() {
             own.run::<()>(cmd("READONLY")).await?;
         }

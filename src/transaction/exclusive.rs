@@ -6,17 +6,17 @@
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use crate::{
     Address, Error, ErrorKind, Outcome, Result,
     command::{Flags, Request},
-    connection::{ReplyFuture, SendOptions, SubmitError, stranger},
-    node::{Lease, Target},
-    request::{Destination, Dispatcher, ReadTarget, ReplicaPolicy, Scope, cross_slot},
+    connection::{ReplyFuture, SendOptions, SubmitError},
+    node::Lease,
+    request::cross_slot,
     resp::Args,
     slot,
-    time::{Backoff, after},
+    time::after,
     topology::Identity,
 };
 
@@ -71,6 +71,11 @@ impl ExclusiveConnection {
         )
     }
 
+    /// A connection that is never reused, whatever is done on it.
+    pub(super) fn dedicated(lease: Lease) -> Arc<Self> {
+        Self::new(lease, None)
+    }
+
     fn new(lease: Lease, watch: Option<WatchedKeys>) -> Arc<Self> {
         lease.set_dirty(true);
         Arc::new(Self { lease, watch, in_multi: Mutex::new(false) })
@@ -86,7 +91,7 @@ impl ExclusiveConnection {
 
     /// The node to which each command must say ASKING first, if it must.
     pub(crate) fn asking(&self) -> Option<&Address> {
-        self.watch.as_ref()?.asked_for.as_ref().map(|_| self.lease.server().node.address())
+        self.watch.as_ref()?.asked_for.as_ref().map(|_| self.lease.target().node.address())
     }
 
     /// Moves a watch on to `next`, and gives the stage that it was in.
@@ -217,75 +222,27 @@ fn upsets_replies(name: &str) -> Option<&'static str> {
     })
 }
 
-impl Dispatcher {
-    /// A connection that is never reused, whatever is done on it.
-    pub(crate) async fn dedicate(&self, scope: &Scope) -> Result<Arc<ExclusiveConnection>> {
-        let deadline = after(Instant::now(), self.registry.config().timeout);
-        Ok(ExclusiveConnection::new(self.lease(scope, None, None, deadline).await?, None))
-    }
-
-    /// An open connection to the node `named`, or else to the one that `scope` picks for `slot`.
-    pub(crate) async fn lease(
-        &self,
-        scope: &Scope,
-        slot: Option<u16>,
-        named: Option<&Address>,
-        deadline: Instant,
-    ) -> Result<Lease> {
-        let (slot, named) = match &scope.destination {
-            Destination::ByKeys => (slot, named),
-            Destination::Shard(aimed) => (slot.or(Some(*aimed)), named),
-            Destination::Node(node, _) => (slot, Some(node)),
-            Destination::Lease(_) => {
-                return Err(misuse("this handle already has a connection of its own"));
-            }
-        };
-        let policy = if scope.read_target == ReadTarget::Replica {
-            ReplicaPolicy::Any
-        } else {
-            ReplicaPolicy::PrimaryOnly
-        };
-        let mut failures = 0;
-        loop {
-            let published = self.registry.published();
-            if self.gate.is_shut() {
-                return Err(Error::closed());
-            }
-            let server = {
-                let table = self.registry.table();
-                match named {
-                    Some(address) => Ok(self.server_at(&table, scope, address)),
-                    None => self
-                        .route(&table, scope, slot, &[], policy, || fastrand::usize(..))
-                        .map(|route| route.server.clone())
-                        .ok_or_else(|| self.unroutable(&table, slot)),
-                }
-            };
-            let cause = match async { self.open(&server?, deadline).await }.await {
-                Ok(lease) => return Ok(lease),
-                Err(cause) => cause,
-            };
-            failures += 1;
-            let resume = Instant::now() + Backoff::CALL.pause(failures);
-            let hopeless = cause.is_misconfiguration();
-            if hopeless || self.registry.config().fail_fast || resume >= deadline {
-                return Err(cause);
-            }
-            self.registry.request_refresh();
-            let _ = timeout_at(resume, published).await;
-        }
-    }
-
-    async fn open(&self, server: &Target, deadline: Instant) -> Result<Lease> {
-        let lease = Lease::take(server, deadline).await?;
-        let trouble = |kind, message| Error::new(kind, message).with_node(server.node.address());
-        let hello = timeout_at(deadline, lease.connection().hello())
-            .await
-            .map_err(|_| trouble(ErrorKind::Timeout, "timed out while connecting"))??;
-        if !server.identity.is_met_by(hello.identity) {
-            lease.set_dirty(true);
-            return Err(stranger().with_node(server.node.address()));
-        }
-        Ok(lease)
-    }
+/// Why a stateful command cannot run on a shared connection, and what to call instead.
+pub(crate) fn not_for_sharing(request: &Request) -> Error {
+    let instead = match request.spec.name {
+        "MULTI" | "EXEC" | "DISCARD" => "use `transaction`",
+        "WATCH" | "UNWATCH" => "use `watch`",
+        "SUBSCRIBE" | "UNSUBSCRIBE" => "use `subscribe`",
+        "PSUBSCRIBE" | "PUNSUBSCRIBE" => "use `psubscribe`",
+        "SSUBSCRIBE" | "SUNSUBSCRIBE" => "use `ssubscribe`",
+        "SELECT" => "put the database in the URL or the `Config`",
+        "AUTH" => "put the credentials in the URL or the `Config`",
+        "HELLO" => "set `protocol` in the URL or the `Config`",
+        "CLIENT SETNAME" => "set `client_name` in the URL or the `Config`",
+        "READONLY" | "READWRITE" => "use `on_replica` or `on_primary`",
+        "ASKING" => "leave redirects to the client",
+        "QUIT" => "use `close`",
+        _ => "",
+    };
+    let or = if instead.is_empty() { "" } else { ", or " };
+    let message = format!(
+        "this command would change a connection that other calls share: \
+             {instead}{or}take a connection of your own with `dedicated`"
+    );
+    Error::new(ErrorKind::Usage, message).with_command(request.spec.name)
 }

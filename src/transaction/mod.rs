@@ -3,11 +3,17 @@
 //! A transaction is sent again whole or not at all, and once EXEC has run no error says
 //! [`NotApplied`](Outcome::NotApplied).
 
+mod acquire;
 mod api;
 mod exclusive;
+mod exec_reply;
 mod key_queues;
 mod multi;
 mod watch;
 
 pub use self::{api::Transaction, watch::Retries};
-pub(crate) use self::{exclusive::ExclusiveConnection, key_queues::KeyQueues};
+pub(crate) use self::{
+    exclusive::{ExclusiveConnection, not_for_sharing},
+    exec_reply::exec_reply,
+    key_queues::KeyQueues,
+};

@@ -8,46 +8,34 @@ use crate::{
     command::Request,
     pipeline,
     pipeline::sealed::Frames,
-    request::{Destination, Dispatcher, Scope},
+    request::{Job, Router},
     resp,
 };
 
 /// Runs `commands` and reads all the replies, or gives the first error.
-pub(crate) async fn replies<C: Commands>(
-    dispatcher: &Dispatcher,
-    scope: &Scope,
-    commands: C,
-) -> Result<C::Replies> {
+pub(crate) async fn replies<C: Commands>(router: Router<'_>, commands: C) -> Result<C::Replies> {
     let (decoder, requests) = pipeline::unpack(commands);
-    pipeline::decode_all::<C>(decoder, execute(dispatcher, scope, requests).await?)
+    pipeline::decode_all::<C>(decoder, execute(router, requests).await?)
 }
 
 /// Runs `commands` and, if EXEC ran, gives each one's own result.
-pub(crate) async fn results<C: Commands>(
-    dispatcher: &Dispatcher,
-    scope: &Scope,
-    commands: C,
-) -> Result<C::Results> {
+pub(crate) async fn results<C: Commands>(router: Router<'_>, commands: C) -> Result<C::Results> {
     let (decoder, requests) = pipeline::unpack(commands);
-    let frames = execute(dispatcher, scope, requests).await?;
+    let frames = execute(router, requests).await?;
     Ok(C::results(decoder, &mut Frames(frames.into_iter())))
 }
 
 /// What stands in a request's place while the transaction runs.
 enum ReplySource {
-    Preset(Bytes),
+    Local(Bytes),
     /// It was sent, under this name. An unknown command's is empty.
     Sent(&'static str),
 }
 
-async fn execute(
-    dispatcher: &Dispatcher,
-    scope: &Scope,
-    mut requests: Vec<Request>,
-) -> Result<Vec<Result<Bytes>>> {
+async fn execute(router: Router<'_>, mut requests: Vec<Request>) -> Result<Vec<Result<Bytes>>> {
     let place = |request: &Request| match request.local_reply() {
         None => Ok(ReplySource::Sent(request.spec.name)),
-        Some(Ok(frame)) => Ok(ReplySource::Preset(frame.clone())),
+        Some(Ok(frame)) => Ok(ReplySource::Local(frame.clone())),
         Some(Err(error)) => Err(error.clone().with_command(&request.name())),
     };
     let places = requests.iter().map(place).collect::<Result<Vec<_>>>()?;
@@ -55,12 +43,11 @@ async fn execute(
     let sent = requests.len();
 
     // On a connection of the caller's own, even an empty transaction checks the watched keys.
-    let exclusive =
-        if let Destination::Lease(exclusive) = &scope.destination { Some(exclusive) } else { None };
+    let exclusive = router.scope.exclusive();
     let exec = if sent == 0 && exclusive.is_none() {
         Bytes::from_static(b"*0\r\n")
     } else {
-        dispatcher.transaction(scope, requests).await?
+        Job::new(router, requests, None).atomic().run_one().await?
     };
     let mut reader = Reader::new(&exec);
     let beaten = reader.nil()?;
@@ -75,7 +62,7 @@ async fn execute(
         return Err(error.with_command("EXEC").with_outcome(Outcome::Unknown));
     }
     let result = |place| match place {
-        ReplySource::Preset(frame) => Ok(frame),
+        ReplySource::Local(frame) => Ok(frame),
         ReplySource::Sent(name) => {
             let frame = reader.frame().map_err(|error| error.in_reply_to("EXEC"))?;
             let Some(text) = resp::error_text(&frame) else { return Ok(frame) };

@@ -8,13 +8,14 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::{
+    acquire::acquire,
     exclusive::{ExclusiveConnection, WatchState},
-    key_queues::KeyPermit,
+    key_queues::{KeyPermit, KeyQueues},
 };
 use crate::{
     Address, Error, ErrorKind, Outcome, Result, ToArgs,
     command::{Flags, Request, spec},
-    request::{Destination, Dispatcher, ReadTarget, Scope},
+    request::{Call, Destination, Dispatcher, ReadTarget, Router, Scope},
     time::{Backoff, after},
 };
 
@@ -53,6 +54,7 @@ impl Retries {
 
 pub(crate) struct WatchLoop<'a> {
     dispatcher: &'a Dispatcher,
+    queues: &'a KeyQueues,
     scope: Scope,
     watch: Request,
     deadline: Instant,
@@ -73,8 +75,8 @@ pub(crate) struct WatchAttempt {
 
 impl<'a> WatchLoop<'a> {
     pub(crate) fn new(
-        dispatcher: &'a Dispatcher,
-        scope: &Scope,
+        Router { dispatcher, scope }: Router<'a>,
+        queues: &'a KeyQueues,
         keys: impl ToArgs,
         retries: Retries,
     ) -> Self {
@@ -86,6 +88,7 @@ impl<'a> WatchLoop<'a> {
         let timeout = retries.timeout.unwrap_or(dispatcher.registry.config().timeout);
         Self {
             dispatcher,
+            queues,
             scope: Scope { read_target: ReadTarget::Primary, ..scope.clone() },
             watch,
             deadline: after(Instant::now(), timeout),
@@ -105,7 +108,8 @@ impl<'a> WatchLoop<'a> {
                 self.pause().await?;
             }
             let attempt = self.lease(asked.as_ref()).await?;
-            let Err(error) = self.dispatcher.call(&attempt.scope, self.watch.clone()).await else {
+            let router = Router { dispatcher: self.dispatcher, scope: &attempt.scope };
+            let Err(error) = Call::new(router, self.watch.clone()).await else {
                 self.runs += 1;
                 return Ok(attempt);
             };
@@ -140,7 +144,7 @@ impl<'a> WatchLoop<'a> {
         }
         let lost = cause.as_ref().is_some_and(|cause| cause.kind() == ErrorKind::Conflict);
         let first = self.watch.keys().min().filter(|_| self.turn.is_none());
-        if let Some(turn) = first.and_then(|key| self.dispatcher.turns.join(key, lost)) {
+        if let Some(turn) = first.and_then(|key| self.queues.join(key, lost)) {
             let _ = timeout_at(self.deadline, self.turn.insert(turn).wait()).await;
         } else if cause.is_some() {
             self.failures += 1;
@@ -154,15 +158,14 @@ impl<'a> WatchLoop<'a> {
         let named = |error: Error| error.with_command("WATCH");
         let registry = &self.dispatcher.registry;
         let first = self.watch.keys().next().map(crate::slot::of);
-        let deadline = after(Instant::now(), registry.config().timeout);
-        let lease =
-            self.dispatcher.lease(&self.scope, first, asked, deadline).await.map_err(named)?;
+        let router = Router { dispatcher: self.dispatcher, scope: &self.scope };
+        let lease = acquire(router, first, asked).await.map_err(named)?;
         // A lazy client knows whether it has a cluster only by now.
         let slot = first.filter(|_| registry.table().is_clustered());
         let exclusive = ExclusiveConnection::watching(lease, &self.watch, slot, asked.is_some());
         Ok(WatchAttempt {
             scope: Scope {
-                destination: Destination::Lease(exclusive.clone()),
+                destination: Destination::Exclusive(exclusive.clone()),
                 ..self.scope.clone()
             },
             exclusive,

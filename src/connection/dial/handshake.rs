@@ -8,7 +8,10 @@ use bitflags::bitflags;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::stream::{HandshakeError, HandshakeStream, refusal};
+use super::{
+    role,
+    stream::{HandshakeError, HandshakeStream, refusal},
+};
 use crate::{
     Address, Config, Error, ErrorKind, Protocol, Reader, Result, Token,
     resp::{Args, error_in},
@@ -286,7 +289,7 @@ impl ServerHello {
                     _ => ServerMode::Unknown,
                 }
             }
-            b"role" => self.is_replica = Some(matches!(value, b"slave" | b"replica")),
+            b"role" => self.is_replica = role::is_replica(value).or(self.is_replica),
             b"dragonfly_version" => self.dragonfly = true,
             b"availability_zone" if !value.is_empty() => {
                 self.zone = Some(String::from_utf8_lossy(value).into_owned());

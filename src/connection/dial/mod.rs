@@ -2,6 +2,7 @@
 
 mod dialer;
 mod handshake;
+mod role;
 mod stream;
 #[cfg(feature = "tls")]
 mod tls;
@@ -10,6 +11,7 @@ mod transport;
 pub(crate) use self::{
     dialer::Dialer,
     handshake::{ServerHello, ServerMode},
+    role::hello_says_replica,
     stream::auth_commands,
     transport::Transport,
 };

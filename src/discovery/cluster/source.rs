@@ -251,7 +251,7 @@ impl ClusterSource {
     /// Whom else to ask: a connected node, some seeds, other connected nodes and then the rest.
     fn alternatives(&self) -> VecDeque<Address> {
         let table = self.registry.table();
-        let mut nodes: Vec<_> = table.servers().map(|server| &server.node).collect();
+        let mut nodes: Vec<_> = table.targets().map(|server| &server.node).collect();
         let start = self.rotation.0 % nodes.len().max(1);
         nodes.rotate_left(start);
         nodes.retain(|node| {

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::history::Report;
 use crate::{
     Address, Config, Error, ErrorKind, Reader, Result,
-    connection::ServerHello,
+    connection::{ServerHello, hello_says_replica},
     consistency::Position,
     convert::decode,
     node::Node,
@@ -186,15 +186,9 @@ async fn ask_role(
     if hello.is_replica.is_none() || hello.fragile {
         return Ok(hello.is_replica);
     }
-    let role = |hello: &Bytes| {
-        let mut hello = Reader::new(hello);
-        for _ in 0..hello.map().ok()? {
-            match hello.bytes().ok()? {
-                b"role" => return Some(!matches!(hello.bytes().ok()?, b"master" | b"primary")),
-                _ => hello.skip().ok()?,
-            }
-        }
-        None
-    };
-    Ok(ask(node, config, &[&["HELLO"]], options).await?.first().and_then(role).or(hello.is_replica))
+    Ok(ask(node, config, &[&["HELLO"]], options)
+        .await?
+        .first()
+        .and_then(hello_says_replica)
+        .or(hello.is_replica))
 }

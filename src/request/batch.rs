@@ -1,0 +1,91 @@
+//! The commands that go to one server together.
+
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use foldhash::HashMap;
+
+use super::route::Route;
+use crate::{
+    command::Request,
+    connection::{BatchWriter, OnStall},
+    node::Target,
+};
+
+/// The units of one round that go to one server.
+pub(super) struct NodeBatch {
+    pub(super) target: Target,
+    pub(super) on_replica: bool,
+    pub(super) units: Vec<usize>,
+    pub(super) size: usize,
+    pub(super) on_stall: OnStall,
+    /// It would hold up a shared connection.
+    pub(super) blocks: bool,
+    /// What SCRIPT EXISTS said just before its only script was called, if it was asked.
+    pub(super) evidence: OnceLock<Bytes>,
+}
+
+impl NodeBatch {
+    pub(super) fn new(target: Target, on_replica: bool) -> Self {
+        Self {
+            target,
+            on_replica,
+            units: Vec::new(),
+            size: 0,
+            on_stall: OnStall::Leave,
+            blocks: false,
+            evidence: OnceLock::new(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn add(&mut self, unit: usize, on_stall: OnStall) {
+        self.units.push(unit);
+        self.on_stall = self.on_stall.max(on_stall);
+    }
+}
+
+/// The batches of one round, one for each server.
+#[derive(Default)]
+pub(super) struct NodeBatches {
+    list: Vec<NodeBatch>,
+    /// The places of those past the first [`FEW`](Self::FEW), by the node's place in memory.
+    places: HashMap<usize, usize>,
+}
+
+impl NodeBatches {
+    /// So many are found sooner by looking at each.
+    const FEW: usize = 8;
+
+    #[inline]
+    pub(super) fn to(&mut self, route: Route<'_>) -> &mut NodeBatch {
+        let node = &route.target.node;
+        let near = self
+            .list
+            .iter()
+            .take(Self::FEW)
+            .position(|batch| Arc::ptr_eq(&batch.target.node, node));
+        let place = near.unwrap_or_else(|| match self.list.len() {
+            next @ ..Self::FEW => next,
+            next => *self.places.entry(Arc::as_ptr(node).addr()).or_insert(next),
+        });
+        if place == self.list.len() {
+            self.list.push(NodeBatch::new(route.target.clone(), route.on_replica));
+        }
+        &mut self.list[place]
+    }
+}
+
+impl From<NodeBatches> for Vec<NodeBatch> {
+    fn from(batches: NodeBatches) -> Self {
+        batches.list
+    }
+}
+
+#[inline]
+pub(super) fn write_request(writer: &mut BatchWriter<'_>, request: &Request) {
+    writer.push(&request.args);
+    if request.flags.has_effect() {
+        writer.mark_as_write();
+    }
+}

@@ -17,8 +17,8 @@ use tokio::{
 
 use super::{
     dial::{ServerHello, Transport},
-    handle::{ConnectionKind, Shared},
     read_buffer::ReadBuffer,
+    shared::{ConnectionKind, Shared},
     watchdog::Watchdog,
 };
 use crate::{
@@ -93,7 +93,8 @@ impl<'a> Driver<'a> {
 
         let before = self.written;
         if let Poll::Ready(Err(cause)) = self.poll_write(cx) {
-            if self.socket.may_write_and_fail() {
+            // One TLS write can take many system calls, and reports only the error of the last.
+            if self.socket.is_tls() {
                 self.written += self.output.remaining() as u64;
             }
             // What the server said before it closed is still worth having.
@@ -118,7 +119,7 @@ impl<'a> Driver<'a> {
         busy |= woken > 1 || !self.answered.is_empty();
 
         let mut queue = self.shared.queue.lock();
-        match queue.order {
+        match queue.close_request {
             Some(_) if queue.severed => return Poll::Ready(Err(Watchdog::unresponsive())),
             Some(_) if queue.awaited().next().is_none() => return Poll::Ready(Ok(())),
             _ => {}

@@ -5,95 +5,25 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
-    task::{Context, Poll, Waker},
+    task::Waker,
 };
 
-use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::{
-    runtime::Handle,
-    sync::{Notify, futures::Notified},
-};
+use tokio::sync::{Notify, futures::Notified};
 
 use super::{
-    abandoned::Abandoned,
-    dial::{Dialer, ServerHello},
-    queue,
-    queue::{BatchWriter, CloseRequest, ConnectionState, Queue, SendOptions, SubmitError},
+    batch::{SendOptions, SubmitError},
+    dial::ServerHello,
+    queue::{BatchWriter, CloseRequest, ConnectionState, Queue},
     reconnect,
     reply_future::ReplyFuture,
+    shared::{ConnectionKind, Connector, Listener, Shared},
 };
-use crate::{Address, Error, NodeStats, resp, topology::Identity};
-
-/// Hears what happens on a connection besides replies. Called from the connection's task, so it
-/// must not block.
-pub(crate) trait Listener: Send + Sync + 'static {
-    /// A socket is ready for commands.
-    fn opened(&self, _hello: &ServerHello) {}
-
-    /// The socket that was ready is gone. `cause` is `None` when that was asked for.
-    fn closed(&self, _cause: Option<&Error>) {}
-
-    /// The server owes replies and has gone quiet.
-    fn stalled(&self) {}
-
-    /// This many commands were handed to the socket.
-    fn sent(&self, _commands: usize) {}
-
-    /// Pushes, in order. They are delivered before the replies read with them.
-    fn receive(&self, _frames: &[Bytes]) {}
-
-    /// Takes the place of `receive` on a [`ConnectionKind::Subscriber`]. It gets every frame, in order, and
-    /// puts one in `replies` for each command that has been answered.
-    fn sift(&self, _frames: &[Bytes], _replies: &mut Vec<Bytes>) {}
-
-    /// Whether a [`ConnectionKind::Subscriber`] may read on. A pause must be shorter than a stall.
-    fn poll_ready(&self, _cx: &mut Context<'_>) -> Poll<()> {
-        Poll::Ready(())
-    }
-}
-
-/// How a connection is used.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum ConnectionKind {
-    /// Shared by many callers: watched, pinged when idle and redialled for ever.
-    Shared,
-    /// Like `Shared`, but its listener says which frames are replies. It is full while any batch
-    /// is in flight, its own PING included, so that the listener knows whose an error is.
-    Subscriber,
-    /// Carries one caller's state, so it has one socket and sends nothing of its own.
-    Exclusive,
-}
-
-/// What every connection of a client is made from.
-#[derive(Clone)]
-pub(crate) struct Connector {
-    pub(crate) dialer: Arc<Dialer>,
-    pub(crate) abandoned: Arc<Abandoned>,
-    /// Tasks run where the client was made, whichever runtime first uses a connection.
-    pub(crate) runtime: Handle,
-}
+use crate::{Address, Error, NodeStats, topology::Identity};
 
 /// The owner's handle. Nothing is dialled before the first use; dropping it lets the calls in
 /// flight finish, then closes the socket.
 pub(crate) struct Connection(Arc<Shared>);
-
-pub(super) struct Shared {
-    pub(super) address: Address,
-    pub(super) kind: ConnectionKind,
-    pub(super) connector: Connector,
-    pub(super) listener: Arc<dyn Listener>,
-    pub(super) queue: Mutex<Queue>,
-    /// Copies of the queue's figures, so that routing takes no lock.
-    pub(super) load: AtomicUsize,
-    responsive: AtomicBool,
-    /// A write whose caller has left may be unanswered.
-    pub(super) overdue: AtomicBool,
-    /// Tells callers that what the queue refused may now be taken, or never will.
-    pub(super) changed: Notify,
-    /// Tells the supervisor, between sockets, that it has orders or a caller is waiting.
-    pub(super) wanted: Notify,
-}
 
 impl Connection {
     pub(crate) fn new(
@@ -136,14 +66,14 @@ impl Connection {
             self.react_to(&refused, options.identity);
             return Err(refused);
         }
-        let slot = queue.append(options, waker, fill);
+        let waiter = queue.append(options, waker, fill);
         self.0.load.store(queue.load(), Relaxed);
         let driver = queue.driver.take();
         drop(queue);
         if let Some(driver) = driver {
             driver.wake();
         }
-        Ok(ReplyFuture::new(self.0.clone(), slot))
+        Ok(ReplyFuture::new(self.0.clone(), waiter))
     }
 
     /// What `submit` would say now, for a caller whose batch is costly to prepare.
@@ -158,7 +88,7 @@ impl Connection {
         if !matches!(refused, SubmitError::Stranger) {
             return self.want();
         }
-        self.0.order(CloseRequest::Recycle, |queue| {
+        self.0.request_close(CloseRequest::Recycle, |queue| {
             let still_is = matches!(queue.admits(identity), Err(SubmitError::Stranger));
             queue.rejected |= still_is;
             still_is
@@ -272,18 +202,21 @@ impl Connection {
 
     /// Lets the calls in flight finish, then dials again.
     pub(crate) fn recycle(&self) {
-        self.0
-            .order(CloseRequest::Recycle, |queue| matches!(queue.state, ConnectionState::Open(_)));
+        self.0.request_close(CloseRequest::Recycle, |queue| {
+            matches!(queue.state, ConnectionState::Open(_))
+        });
     }
 
     /// Gives up on the calls in flight if the server is not answering them.
     pub(crate) fn sever_if_stalled(&self) {
-        self.0.order(CloseRequest::Sever, |queue| queue.stalled);
+        self.0.request_close(CloseRequest::Sever, |queue| queue.stalled);
     }
 
     /// Closes the socket now, whatever is in flight.
     pub(crate) fn sever(&self) {
-        self.0.order(CloseRequest::Sever, |queue| matches!(queue.state, ConnectionState::Open(_)));
+        self.0.request_close(CloseRequest::Sever, |queue| {
+            matches!(queue.state, ConnectionState::Open(_))
+        });
     }
 
     /// Marks an exclusive connection as unused, after which it closes by itself in time, or as
@@ -293,12 +226,12 @@ impl Connection {
         queue.parked = parked;
         matches!(&queue.state, ConnectionState::Open(hello) if !hello.login_is_ageing())
             && queue.load() == 0
-            && queue.order.is_none()
+            && queue.close_request.is_none()
     }
 
     /// Takes no more commands, and closes for good once the calls in flight have finished.
     pub(crate) fn retire(&self) {
-        self.0.order(CloseRequest::Retire, |_| true);
+        self.0.request_close(CloseRequest::Retire, |_| true);
     }
 
     /// Completes once a retired connection has no socket and no task.
@@ -316,43 +249,5 @@ impl Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         self.retire();
-    }
-}
-
-impl Shared {
-    pub(super) fn order(&self, order: CloseRequest, applies: impl FnOnce(&mut Queue) -> bool) {
-        let mut queue = self.queue.lock();
-        if !applies(&mut queue) {
-            return;
-        }
-        if matches!(queue.state, ConnectionState::Unused) {
-            queue.state = ConnectionState::Ended(queue::closed());
-        }
-        queue.severed |= order == CloseRequest::Sever;
-        queue.order = queue.order.max(Some(order));
-        queue.give_up_if_closing();
-        let driver = queue.driver.take();
-        drop(queue);
-        driver.into_iter().for_each(Waker::wake);
-        self.wanted.notify_one();
-    }
-
-    /// Changes the queue's state and tells everybody who depends on it.
-    pub(super) fn update(&self, change: impl FnOnce(&mut Queue, &mut Vec<Waker>)) {
-        let mut callers = Vec::new();
-        let mut queue = self.queue.lock();
-        change(&mut queue, &mut callers);
-        let down = matches!(queue.state, ConnectionState::Down(_) | ConnectionState::Ended(_));
-        self.responsive.store(!down && !queue.stalled, Relaxed);
-        self.load.store(queue.load(), Relaxed);
-        self.overdue.store(queue.overdue_end > 0, Relaxed);
-        drop(queue);
-        callers.into_iter().for_each(Waker::wake);
-        self.changed.notify_waiters();
-    }
-
-    #[inline]
-    pub(super) fn is_message(&self, frame: &[u8]) -> bool {
-        resp::is_push(frame) || self.kind == ConnectionKind::Subscriber
     }
 }

@@ -5,6 +5,7 @@
 //! read or the socket is closed, so a reply reaches only its own caller.
 
 mod abandoned;
+mod batch;
 mod dial;
 mod driver;
 mod handle;
@@ -14,13 +15,15 @@ mod read_buffer;
 mod reauth;
 mod reconnect;
 mod reply_future;
+mod shared;
 mod watchdog;
 
 pub(crate) use self::{
-    abandoned::Abandoned,
-    dial::{Dialer, ServerHello, ServerMode, hello_says_replica},
-    handle::{Connection, ConnectionKind, Connector, Listener},
+    batch::{BatchError, BatchReply, SendOptions, SubmitError, stranger},
+    dial::{ServerHello, ServerMode, hello_says_replica},
+    handle::Connection,
     on_stall::OnStall,
-    queue::{BatchError, BatchReply, BatchWriter, SendOptions, SubmitError, stranger},
+    queue::BatchWriter,
     reply_future::ReplyFuture,
+    shared::{ConnectionKind, Connector, Listener},
 };

@@ -1,17 +1,17 @@
 //! What callers and the driver share: bytes to write, and who waits for which reply.
 //!
-//! `pending` mirrors the order on the wire. A caller that leaves gives up its slot, never its
+//! `pending` mirrors the order on the wire. A caller that leaves gives up its waiter, never its
 //! place in that order.
 
 use std::{collections::VecDeque, mem, sync::Arc, task::Waker};
 
 use bytes::{Buf, Bytes};
 use slab::Slab;
-use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::{
     abandoned::{Abandoned, RemoteSocket},
+    batch::{BatchError, BatchReply, SendOptions, SubmitError},
     dial::ServerHello,
     on_stall::OnStall,
 };
@@ -26,73 +26,6 @@ const OVERHEAD: usize = size_of::<PendingBatch>() + size_of::<Waiter>();
 
 /// Bookkeeping for more batches than this is freed when the connection falls idle.
 const KEPT: usize = 1024;
-
-/// The conditions under which a batch is sent.
-#[derive(Clone, Copy)]
-pub(crate) struct SendOptions {
-    pub(crate) deadline: Instant,
-    /// The server that the caller means.
-    pub(crate) identity: Identity,
-    /// Whether only a cluster's primary may answer. `None` leaves the socket as it is.
-    pub(crate) primary_only: Option<bool>,
-    /// Nothing may be sent ahead of it, since it is a login, a MULTI is open, or each reply counts.
-    pub(crate) alone: bool,
-    pub(crate) on_stall: OnStall,
-}
-
-impl SendOptions {
-    /// For a batch of keyway's own, which waits for as long as the socket lasts.
-    pub(crate) fn internal(deadline: Instant, identity: Identity) -> Self {
-        Self {
-            deadline,
-            identity,
-            primary_only: None,
-            alone: false,
-            on_stall: OnStall::AwaitWatchdog,
-        }
-    }
-}
-
-/// Why a batch was not queued.
-pub(crate) enum SubmitError {
-    /// The first dial is under way, or the socket is being replaced.
-    Dialling,
-    Full,
-    Stalled,
-    /// The socket leads to another server than the caller means, and is being closed.
-    Stranger,
-    /// There is no socket, and the connection is trying to get one.
-    Down(Error),
-    /// There will be no socket again.
-    Ended(Error),
-}
-
-/// The replies to a batch, in order. They are all there unless it broke off.
-#[derive(Default)]
-pub(crate) struct BatchReply {
-    pub(crate) frames: SmallVec<[Bytes; 1]>,
-    pub(crate) error: Option<BatchError>,
-}
-
-impl BatchReply {
-    pub(crate) fn failed(why: BatchError) -> Self {
-        Self { error: Some(why), ..Self::default() }
-    }
-}
-
-/// Why the rest of a batch has no replies.
-#[derive(Clone)]
-pub(crate) enum BatchError {
-    /// None of it reached the socket, and none will.
-    Unsent(Error),
-    /// The socket went while it was in flight.
-    Lost(Error),
-    /// The next reply was malformed or past a limit.
-    Garbled(Error),
-    Expired,
-    /// The server stalled for longer than the batch's patience.
-    Stalled,
-}
 
 pub(super) enum ConnectionState {
     Unused,
@@ -112,7 +45,7 @@ pub(super) enum CloseRequest {
 
 pub(super) struct Queue {
     pub(super) state: ConnectionState,
-    pub(super) order: Option<CloseRequest>,
+    pub(super) close_request: Option<CloseRequest>,
     /// The socket is to close at once, even if a later order outranks the one that said so.
     pub(super) severed: bool,
     /// The socket is to close because it leads to a stranger.
@@ -142,7 +75,7 @@ pub(super) struct Queue {
     /// Where each unanswered CLIENT KILL starts, and what it kills.
     kills: VecDeque<(u64, RemoteSocket)>,
     pending: VecDeque<PendingBatch>,
-    slots: Slab<Waiter>,
+    waiters: Slab<Waiter>,
     /// The charge for everything in `pending`, and its cap.
     pub(super) charged: usize,
     cap: usize,
@@ -150,7 +83,7 @@ pub(super) struct Queue {
 
 pub(super) struct PendingBatch {
     /// `None` once the caller has had its answer or has left.
-    slot: Option<usize>,
+    waiter: Option<usize>,
     replies: usize,
     /// Where its bytes lie in the socket's stream.
     start: u64,
@@ -160,7 +93,7 @@ pub(super) struct PendingBatch {
 }
 
 struct Waiter {
-    stage: WaiterState,
+    state: WaiterState,
     waker: Option<Waker>,
     answer: BatchReply,
 }
@@ -203,18 +136,12 @@ pub(super) fn closed() -> Error {
     Error::new(ErrorKind::Connection, "the client closed the connection")
 }
 
-pub(crate) fn stranger() -> Error {
-    let message = "the server at this address has not been shown to be of this deployment; \
-                   it has restarted, or another has taken the address";
-    Error::new(ErrorKind::Connection, message)
-}
-
 // The callers' side.
 impl Queue {
     pub(super) fn new(cap: usize, abandoned: Arc<Abandoned>) -> Self {
         Self {
             state: ConnectionState::Unused,
-            order: None,
+            close_request: None,
             severed: false,
             rejected: false,
             stalled: false,
@@ -233,7 +160,7 @@ impl Queue {
             abandoned_seen: 0,
             kills: VecDeque::new(),
             pending: VecDeque::new(),
-            slots: Slab::new(),
+            waiters: Slab::new(),
             charged: 0,
             cap,
         }
@@ -247,7 +174,7 @@ impl Queue {
             ConnectionState::Open(hello) if !identity.is_met_by(hello.identity) => {
                 Err(SubmitError::Stranger)
             }
-            ConnectionState::Open(_) if self.order.is_some() || self.held => {
+            ConnectionState::Open(_) if self.close_request.is_some() || self.held => {
                 Err(SubmitError::Dialling)
             }
             ConnectionState::Open(_) if self.is_full() => Err(SubmitError::Full),
@@ -288,16 +215,16 @@ impl Queue {
             let switch = Args::of([if *readonly { "READONLY" } else { "READWRITE" }]);
             self.append_for(None, options, |batch| batch.push(&switch));
         }
-        let slot = self.slots.insert(Waiter {
-            stage: WaiterState::Waiting,
+        let waiter = self.waiters.insert(Waiter {
+            state: WaiterState::Waiting,
             waker: waker.cloned(),
             answer: BatchReply::default(),
         });
-        self.append_for(Some(slot), options, fill);
+        self.append_for(Some(waiter), options, fill);
         if self.earliest.is_none_or(|earliest| options.deadline < earliest) {
             self.earliest = Some(options.deadline);
         }
-        slot
+        waiter
     }
 
     #[cold]
@@ -312,7 +239,7 @@ impl Queue {
     #[inline]
     pub(super) fn append_for(
         &mut self,
-        slot: Option<usize>,
+        waiter: Option<usize>,
         options: SendOptions,
         fill: impl FnOnce(&mut BatchWriter<'_>),
     ) {
@@ -328,7 +255,7 @@ impl Queue {
         let size = self.output.remaining() - before;
         let SendOptions { deadline, on_stall, .. } = options;
         self.pending.push_back(PendingBatch {
-            slot,
+            waiter,
             replies,
             start: self.appended,
             size,
@@ -361,7 +288,7 @@ impl Queue {
 
     /// A caller's next command may be queued elsewhere before the driver has closed the socket.
     pub(super) fn give_up_if_closing(&mut self) {
-        if self.order.is_some() && (self.severed || self.awaited().next().is_none()) {
+        if self.close_request.is_some() && (self.severed || self.awaited().next().is_none()) {
             self.give_up();
         }
     }
@@ -380,23 +307,23 @@ impl Queue {
 
     #[inline]
     pub(super) fn claim(&mut self, key: usize, waker: &Waker) -> Option<BatchReply> {
-        let slot = &mut self.slots[key];
-        if slot.stage == WaiterState::Answered {
-            return Some(self.slots.remove(key).answer);
+        let waiter = &mut self.waiters[key];
+        if waiter.state == WaiterState::Answered {
+            return Some(self.waiters.remove(key).answer);
         }
-        if !slot.waker.as_ref().is_some_and(|known| known.will_wake(waker)) {
-            slot.waker = Some(waker.clone());
+        if !waiter.waker.as_ref().is_some_and(|known| known.will_wake(waker)) {
+            waiter.waker = Some(waker.clone());
         }
         None
     }
 
     pub(super) fn abandon(&mut self, key: usize) {
-        let slot = &mut self.slots[key];
-        if slot.stage == WaiterState::Answered {
-            self.slots.remove(key);
+        let waiter = &mut self.waiters[key];
+        if waiter.state == WaiterState::Answered {
+            self.waiters.remove(key);
         } else {
-            *slot = Waiter {
-                stage: WaiterState::Abandoned,
+            *waiter = Waiter {
+                state: WaiterState::Abandoned,
                 waker: None,
                 answer: BatchReply::default(),
             };
@@ -409,7 +336,7 @@ impl Queue {
     /// Whether anybody but the author of the newest batch is using the connection.
     #[inline]
     pub(super) fn has_company(&self) -> bool {
-        self.slots.len() > 1
+        self.waiters.len() > 1
     }
 
     #[inline]
@@ -437,20 +364,20 @@ impl Queue {
             return Err(frame);
         };
         oldest.replies -= 1;
-        if let Some(slot) = oldest.slot.map(|key| &mut self.slots[key])
-            && slot.stage == WaiterState::Waiting
+        if let Some(waiter) = oldest.waiter.map(|key| &mut self.waiters[key])
+            && waiter.state == WaiterState::Waiting
         {
-            if oldest.replies > 0 && slot.answer.frames.is_empty() {
-                slot.answer.frames.reserve_exact(oldest.replies + 1);
+            if oldest.replies > 0 && waiter.answer.frames.is_empty() {
+                waiter.answer.frames.reserve_exact(oldest.replies + 1);
             }
-            slot.answer.frames.push(frame);
+            waiter.answer.frames.push(frame);
         } else if let Some(&(_, socket)) = self.kills.front().filter(|it| it.0 == oldest.start) {
             self.kills.pop_front();
             self.abandoned.settle(socket, &frame);
         }
         if oldest.replies == 0 {
             self.charged -= oldest.size + OVERHEAD;
-            oldest.answer(&mut self.slots, None, callers);
+            oldest.answer(&mut self.waiters, None, callers);
             self.pending.pop_front();
         }
         Ok(())
@@ -462,9 +389,9 @@ impl Queue {
         callers: &mut Vec<Waker>,
         mut why: impl FnMut(&PendingBatch) -> Option<BatchError>,
     ) {
-        for pending in self.pending.iter_mut().filter(|pending| pending.slot.is_some()) {
+        for pending in self.pending.iter_mut().filter(|pending| pending.waiter.is_some()) {
             if let Some(error) = why(pending) {
-                pending.answer(&mut self.slots, Some(error), callers);
+                pending.answer(&mut self.waiters, Some(error), callers);
             }
         }
         self.earliest = self.awaited().map(|pending| pending.deadline).min();
@@ -472,8 +399,8 @@ impl Queue {
 
     /// The batches whose callers are still waiting.
     pub(super) fn awaited(&self) -> impl Iterator<Item = &PendingBatch> {
-        let waits = |key: usize| self.slots[key].stage == WaiterState::Waiting;
-        self.pending.iter().filter(move |pending| pending.slot.is_some_and(waits))
+        let waits = |key: usize| self.waiters[key].state == WaiterState::Waiting;
+        self.pending.iter().filter(move |pending| pending.waiter.is_some_and(waits))
     }
 
     /// Whether the server still lacks part of the oldest batch after `written` bytes.
@@ -507,8 +434,8 @@ impl Queue {
 
     pub(super) fn shrink(&mut self) {
         self.pending.shrink_to(KEPT);
-        if self.slots.capacity() > KEPT {
-            self.slots.shrink_to_fit();
+        if self.waiters.capacity() > KEPT {
+            self.waiters.shrink_to_fit();
         }
     }
 }
@@ -517,18 +444,18 @@ impl PendingBatch {
     #[inline]
     fn answer(
         &mut self,
-        slots: &mut Slab<Waiter>,
+        waiters: &mut Slab<Waiter>,
         error: Option<BatchError>,
         callers: &mut Vec<Waker>,
     ) {
-        let Some(key) = self.slot.take() else { return };
-        let slot = &mut slots[key];
-        if slot.stage == WaiterState::Abandoned {
-            slots.remove(key);
+        let Some(key) = self.waiter.take() else { return };
+        let waiter = &mut waiters[key];
+        if waiter.state == WaiterState::Abandoned {
+            waiters.remove(key);
         } else {
-            slot.stage = WaiterState::Answered;
-            slot.answer.error = error;
-            callers.extend(slot.waker.take());
+            waiter.state = WaiterState::Answered;
+            waiter.answer.error = error;
+            callers.extend(waiter.waker.take());
         }
     }
 }

@@ -9,10 +9,11 @@ use bytes::Bytes;
 use tokio::time::{Instant, sleep_until};
 
 use super::{
+    batch::SendOptions,
     dial::{ServerHello, auth_commands},
-    handle::{ConnectionKind, Shared},
-    queue::{CloseRequest, SendOptions},
+    queue::CloseRequest,
     reply_future::ReplyFuture,
+    shared::{ConnectionKind, Shared},
 };
 use crate::{
     Error, ErrorKind, Result,
@@ -61,7 +62,7 @@ async fn renew(shared: &Arc<Shared>, hello: &ServerHello) -> Result<Option<Insta
         Some(Some(error)) if error.kind() == ErrorKind::Auth || error.is_transient() => Err(error),
         // No reply, or a RESP2 subscriber, which may not send AUTH: a new socket logs in afresh.
         _ => {
-            shared.order(CloseRequest::Recycle, |_| true);
+            shared.request_close(CloseRequest::Recycle, |_| true);
             return Ok(None);
         }
     };
@@ -73,12 +74,12 @@ async fn renew(shared: &Arc<Shared>, hello: &ServerHello) -> Result<Option<Insta
 async fn ask(shared: &Arc<Shared>, command: &Args) -> Option<Bytes> {
     let deadline = Instant::now() + shared.connector.dialer.config().timeout;
     let options = SendOptions { alone: true, ..SendOptions::internal(deadline, Identity::UNKNOWN) };
-    let mut slot = None;
+    let mut waiter = None;
     shared.update(|queue, wakers| {
-        if !queue.stalled && queue.order.is_none() {
-            slot = Some(queue.append(options, None, |batch| batch.push(command)));
+        if !queue.stalled && queue.close_request.is_none() {
+            waiter = Some(queue.append(options, None, |batch| batch.push(command)));
             wakers.extend(queue.driver.take());
         }
     });
-    ReplyFuture::new(shared.clone(), slot?).await.frames.pop()
+    ReplyFuture::new(shared.clone(), waiter?).await.frames.pop()
 }

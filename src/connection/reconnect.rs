@@ -6,12 +6,13 @@ use std::{future::poll_fn, sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep};
 
 use super::{
+    batch::stranger,
     dial::{ServerHello, Transport},
     driver::Driver,
-    handle::{ConnectionKind, Shared},
     queue,
     queue::{CloseRequest, ConnectionState},
     reauth::keep_logged_in,
+    shared::{ConnectionKind, Shared},
 };
 use crate::{Error, time::Backoff};
 
@@ -81,7 +82,7 @@ pub(super) async fn run(life: EndOnDrop) {
 }
 
 async fn retired(shared: &Shared) {
-    while shared.queue.lock().order != Some(CloseRequest::Retire) {
+    while shared.queue.lock().close_request != Some(CloseRequest::Retire) {
         shared.wanted.notified().await;
     }
 }
@@ -106,9 +107,10 @@ async fn serve(shared: &Arc<Shared>, socket: Transport, hello: ServerHello) {
     shared.update(|queue, callers| {
         queue.reset(&cause.clone().unwrap_or_else(queue::closed), written, callers);
         queue.severed = false;
-        queue.order = queue.order.filter(|order| *order == CloseRequest::Retire);
+        queue.close_request =
+            queue.close_request.filter(|close_request| *close_request == CloseRequest::Retire);
         let rejected = std::mem::take(&mut queue.rejected);
-        let rejection = rejected.then(|| queue::stranger().with_node(&shared.address));
+        let rejection = rejected.then(|| stranger().with_node(&shared.address));
         queue.state =
             cause.clone().or(rejection).map_or(ConnectionState::Dialling, ConnectionState::Down);
     });

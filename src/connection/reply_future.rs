@@ -2,22 +2,22 @@
 
 use std::{
     pin::Pin,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::Arc,
     task::{Context, Poll},
 };
 
-use super::{BatchReply, handle::Shared};
+use super::{batch::BatchReply, shared::Shared};
 use crate::Address;
 
 pub(crate) struct ReplyFuture {
     connection: Arc<Shared>,
-    slot: Option<usize>,
+    waiter: Option<usize>,
 }
 
 impl ReplyFuture {
     #[inline]
-    pub(super) fn new(connection: Arc<Shared>, slot: usize) -> Self {
-        Self { connection, slot: Some(slot) }
+    pub(super) fn new(connection: Arc<Shared>, waiter: usize) -> Self {
+        Self { connection, waiter: Some(waiter) }
     }
 
     pub(crate) fn address(&self) -> &Address {
@@ -30,11 +30,11 @@ impl Future for ReplyFuture {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<BatchReply> {
-        let Some(slot) = self.slot else { return Poll::Pending };
-        let Some(answer) = self.connection.queue.lock().claim(slot, cx.waker()) else {
+        let Some(waiter) = self.waiter else { return Poll::Pending };
+        let Some(answer) = self.connection.queue.lock().claim(waiter, cx.waker()) else {
             return Poll::Pending;
         };
-        self.slot = None;
+        self.waiter = None;
         Poll::Ready(answer)
     }
 }
@@ -42,23 +42,8 @@ impl Future for ReplyFuture {
 impl Drop for ReplyFuture {
     #[inline]
     fn drop(&mut self) {
-        if let Some(slot) = self.slot {
-            self.connection.abandon(slot);
-        }
-    }
-}
-
-impl Shared {
-    #[cold]
-    fn abandon(&self, slot: usize) {
-        let mut queue = self.queue.lock();
-        queue.abandon(slot);
-        self.overdue.fetch_or(queue.note_departure(), Relaxed);
-        // A connection that is draining may have been waiting for this caller alone.
-        let driver = if queue.order.is_some() { queue.driver.take() } else { None };
-        drop(queue);
-        if let Some(driver) = driver {
-            driver.wake();
+        if let Some(waiter) = self.waiter {
+            self.connection.abandon(waiter);
         }
     }
 }

@@ -11,11 +11,11 @@ use std::{
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::{
-    BatchError, SendOptions,
+    batch::{BatchError, SendOptions},
     dial::ServerHello,
-    handle::{ConnectionKind, Shared},
     on_stall::OnStall,
     queue::{CloseRequest, Queue},
+    shared::{ConnectionKind, Shared},
 };
 use crate::{Config, Error, ErrorKind, Result, resp::Args, topology::Identity};
 
@@ -113,7 +113,7 @@ impl Watchdog {
             if silence >= PARKING {
                 self.progress = now;
                 if queue.parked {
-                    queue.order = Some(CloseRequest::Retire);
+                    queue.close_request = Some(CloseRequest::Retire);
                     verdict = Ok(false);
                 }
             }

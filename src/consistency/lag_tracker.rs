@@ -4,7 +4,7 @@
 //! asked. A replica that has reached a sample holds that epoch. Lag is the age of the first sample it
 //! has not reached, so a group in which nothing is written does not lag.
 
-use std::{ops::RangeInclusive, time::Duration};
+use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
@@ -13,7 +13,7 @@ use super::token::{Position, WriteToken};
 use crate::{
     Address, Health, Member, Shard, Topology,
     discovery::{LastReport, Presence, ProbeHistory, Report},
-    topology::{Id, Identity, LinkStatus},
+    topology::{Id, Layout, LayoutMember, LinkStatus},
 };
 
 /// Past this many samples the older ones are thinned out.
@@ -21,57 +21,6 @@ const MAX_SAMPLES: usize = 256;
 
 /// The least wait before a replica that is behind is asked again.
 const RECHECK: Duration = Duration::from_millis(4);
-
-/// Who has which role, before anybody's health is looked at.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Layout {
-    pub(crate) clustered: bool,
-    /// What every node of the cluster shows.
-    pub(crate) identity: Identity,
-    pub(crate) partial: bool,
-    pub(crate) shards: Vec<ShardLayout>,
-    pub(crate) problem: Option<String>,
-}
-
-/// The roles within one shard.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct ShardLayout {
-    pub(crate) slots: Vec<RangeInclusive<u16>>,
-    pub(crate) primary: Option<LayoutMember>,
-    pub(crate) replicas: Vec<LayoutMember>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct LayoutMember {
-    pub(crate) address: Address,
-    /// In a replication group, the process that was found to be ours.
-    pub(crate) identity: Identity,
-    pub(crate) chained: bool,
-    pub(crate) zone: Option<String>,
-}
-
-impl LayoutMember {
-    pub(crate) fn new(address: Address) -> Self {
-        Self { address, identity: Identity::UNKNOWN, chained: false, zone: None }
-    }
-}
-
-impl ShardLayout {
-    /// The one shard of a deployment that is not a cluster.
-    pub(crate) fn whole(primary: Option<LayoutMember>, replicas: Vec<LayoutMember>) -> Self {
-        Self { slots: vec![0..=crate::slot::COUNT - 1], primary, replicas }
-    }
-
-    pub(crate) fn addresses(&self) -> impl Iterator<Item = &Address> {
-        self.primary.iter().chain(&self.replicas).map(|node| &node.address)
-    }
-}
-
-impl Layout {
-    pub(crate) fn addresses(&self) -> impl Iterator<Item = &Address> {
-        self.shards.iter().flat_map(ShardLayout::addresses)
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct Assessment {

@@ -1,16 +1,19 @@
 //! Read-your-writes on replicas.
 //!
 //! A write leaves a stamp on its keys (`stamps`). Probes show which stamps each replica has caught up
-//! with (`lag_tracker`), and a read goes only to a replica that is past the stamps of its keys. A
-//! `token` carries the same promise to another client.
+//! with (`lag_tracker`), and a read goes only to a replica that is past the stamps of its keys. One
+//! that finds none asks for a `fence`. A `token` carries the same promise to another client.
 
+mod api;
+mod fence;
 mod lag_tracker;
 mod stamps;
 mod token;
 
 pub use self::token::WriteToken;
 pub(crate) use self::{
-    lag_tracker::{Assessment, LagTracker, Layout, LayoutMember, ShardLayout},
+    fence::Fences,
+    lag_tracker::{Assessment, LagTracker},
     stamps::WriteStamps,
     token::Position,
 };

@@ -1,8 +1,8 @@
-//! The calls that reach discovery: watching the topology, and carrying read-your-writes elsewhere.
+//! The methods of `Client` that reach discovery.
 
 use futures::Stream;
 
-use crate::{Client, Result, TopologyEvent, WriteToken};
+use crate::{Client, Result, TopologyEvent};
 
 impl Client {
     /// Refreshes the deployment now, and returns when [`topology`](Self::topology) shows the result.
@@ -37,39 +37,5 @@ impl Client {
     /// ```
     pub fn events(&self) -> impl Stream<Item = TopologyEvent> + Send + Unpin + use<> {
         self.core.discovery.events()
-    }
-
-    /// A token for every write that has returned so far, to pass to [`after`](Self::after) on
-    /// another client. It costs one round trip to each primary.
-    ///
-    /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// redis.set("cart:7", "3 items").await?;
-    /// let cookie = redis.write_token().await?.to_string();
-    /// # Ok(()) }
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// When the client is closed.
-    pub async fn write_token(&self) -> Result<WriteToken> {
-        self.core.discovery.token().await
-    }
-
-    /// A handle whose reads see the writes that `token` stands for. They go to replicas that are
-    /// known to have those writes, and to the primary until then. A client that does not track its
-    /// own writes, as with `consistency=eventual`, sends them all to the primary.
-    ///
-    /// ```no_run
-    /// # async fn run(redis: keyway::Client, cookie: &str) -> keyway::Result<()> {
-    /// let cart: Option<String> = redis.after(&cookie.parse()?).get("cart:7").await?;
-    /// # Ok(()) }
-    /// ```
-    pub fn after(&self, token: &WriteToken) -> Self {
-        // The open epoch's fence is taken later than the token was, so it covers any token.
-        let epoch = self.registry().stamps().map_or(u64::MAX, |stamps| {
-            self.core.discovery.epoch_of(token).unwrap_or_else(|| stamps.epoch())
-        });
-        self.scoped(|scope| scope.floor = scope.floor.max(epoch))
     }
 }

@@ -7,19 +7,16 @@ use tokio::time::Instant;
 use super::{
     cluster::{ClusterSource, NOT_A_CLUSTER},
     probe::Prober,
-    queries::Queries,
-    replication::{LayoutUpdate, ReplicationSource},
+    queries::{HEDGE, Queries, unreachable},
+    replication::ReplicationSource,
 };
 use crate::{
     Address, Error, ErrorKind, Result,
     connection::{ServerHello, ServerMode},
-    consistency::{Layout, LayoutMember, ShardLayout},
     node::{Node, NodeRegistry},
     resp,
+    topology::{Layout, LayoutMember, LayoutUpdate, ShardLayout},
 };
-
-/// How long a silent server keeps the next one from being tried.
-pub(super) const HEDGE: Duration = Duration::from_millis(50);
 
 /// The kind of deployment that the user asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -151,17 +148,6 @@ async fn greet_any(seeds: &[Address], prober: &mut Prober) -> Result<(Address, S
             None => {}
         }
     }
-}
-
-/// One error for the `failures` of all the servers of some `kind`.
-pub(super) fn unreachable(kind: &str, mut failures: Vec<Error>) -> Error {
-    if let Some(at) =
-        failures.iter().position(|error| failures.len() == 1 || error.is_misconfiguration())
-    {
-        return failures.swap_remove(at);
-    }
-    let causes: Vec<_> = failures.iter().take(8).map(|failure| format!("; {failure}")).collect();
-    Error::new(ErrorKind::Connection, format!("no {kind} answered{}", causes.concat()))
 }
 
 /// Tries a read across two slots. `None` when the answer does not tell.

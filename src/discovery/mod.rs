@@ -21,5 +21,5 @@ mod trust;
 pub(crate) use self::{
     detect::DeploymentKind,
     handle::Discovery,
-    probe::{LastReport, Presence, ProbeHistory, Report},
+    probe::{LastReport, Presence, ProbeHistory, ProbeOptions, Prober, Report, probe},
 };

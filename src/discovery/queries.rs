@@ -5,33 +5,30 @@
 
 use std::{future::pending, time::Duration};
 
-use foldhash::HashSet;
-use tokio::{
-    task::JoinSet,
-    time::{Instant, timeout, timeout_at},
-};
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::task::JoinMap;
 
-use crate::Address;
+use crate::{Address, Error, ErrorKind};
+
+/// How long a silent server keeps the next one from being tried.
+pub(super) const HEDGE: Duration = Duration::from_millis(50);
 
 /// After this process has been paused, timers fire before the replies that came meanwhile are read.
 const LAST_LOOK: Duration = Duration::from_millis(2);
 
-pub(super) struct Queries<T> {
-    tasks: JoinSet<(Address, T)>,
-    open: HashSet<Address>,
-}
+pub(super) struct Queries<T>(JoinMap<Address, T>);
 
 impl<T: Send + 'static> Queries<T> {
     pub(super) fn new() -> Self {
-        Self { tasks: JoinSet::new(), open: HashSet::default() }
+        Self(JoinMap::new())
     }
 
     pub(super) fn is_open(&self, address: &Address) -> bool {
-        self.open.contains(address)
+        self.0.contains_key(address)
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.open.is_empty()
+        self.0.is_empty()
     }
 
     /// Starts `call`, unless a question to `address` is still open. Says whether it did.
@@ -40,22 +37,20 @@ impl<T: Send + 'static> Queries<T> {
         address: &Address,
         call: impl Future<Output = T> + Send + 'static,
     ) -> bool {
-        let free = self.open.insert(address.clone());
+        let free = !self.is_open(address);
         if free {
-            let address = address.clone();
-            self.tasks.spawn(async move { (address, call.await) });
+            self.0.spawn(address.clone(), call);
         }
         free
     }
 
     /// The next answer. With no question open, it never completes.
     pub(super) async fn next(&mut self) -> (Address, T) {
-        match self.tasks.join_next().await {
-            Some(Ok((address, answer))) => {
-                self.open.remove(&address);
-                (address, answer)
+        match self.0.join_next().await {
+            Some((address, Ok(answer))) => (address, answer),
+            Some((_, Err(error))) if error.is_panic() => {
+                std::panic::resume_unwind(error.into_panic())
             }
-            Some(Err(error)) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
             _ => pending().await,
         }
     }
@@ -70,4 +65,15 @@ impl<T: Send + 'static> Queries<T> {
             Err(_) => timeout(LAST_LOOK, self.next()).await.ok(),
         }
     }
+}
+
+/// One error for the `failures` of all the servers of some `kind`.
+pub(super) fn unreachable(kind: &str, mut failures: Vec<Error>) -> Error {
+    if let Some(at) =
+        failures.iter().position(|error| failures.len() == 1 || error.is_misconfiguration())
+    {
+        return failures.swap_remove(at);
+    }
+    let causes: Vec<_> = failures.iter().take(8).map(|failure| format!("; {failure}")).collect();
+    Error::new(ErrorKind::Connection, format!("no {kind} answered{}", causes.concat()))
 }

@@ -13,14 +13,13 @@ use tokio::{
 use super::{
     detect::{DeploymentKind, DiscoverySource},
     probe::Prober,
-    replication::LayoutUpdate,
     schedule::Schedule,
 };
 use crate::{
     Address, Error, ErrorKind, Health, Member, Result, Topology, TopologyEvent,
-    consistency::{Assessment, LagTracker, Layout},
+    consistency::{Assessment, Fences, LagTracker},
     node::NodeRegistry,
-    topology::changes,
+    topology::{Layout, LayoutUpdate, changes},
 };
 
 /// How long `connect` waits for replicas to show that they are in sync. Dragonfly sends small
@@ -32,6 +31,7 @@ pub(super) struct DiscoveryTask {
     source: DiscoverySource,
     prober: Prober,
     schedule: Schedule,
+    fences: Fences,
     lag_tracker: Arc<Mutex<LagTracker>>,
     events: broadcast::Sender<TopologyEvent>,
     layout: Layout,
@@ -53,6 +53,7 @@ impl DiscoveryTask {
             source: DiscoverySource::new(registry, kind)?,
             prober: Prober::new(registry),
             schedule: Schedule::new(registry.config().scan_interval, Instant::now()),
+            fences: Fences::new(Instant::now()),
             lag_tracker,
             events,
             layout: Layout::default(),
@@ -90,8 +91,7 @@ impl DiscoveryTask {
             }
             refresh_wanted |= self.prober.changed;
             let refresh_at = self.schedule.next_refresh(refresh_wanted);
-            // A fence asks the replicas anyway, so while fences follow each other no recheck is due.
-            let recheck_at = self.found.recheck.map(|at| at.max(self.schedule.recheck_after));
+            let recheck_at = self.found.recheck.map(|at| at.max(self.fences.recheck_after));
             tokio::select! {
                 () = published => {}
                 Some(done) = refreshes.recv() => {
@@ -106,9 +106,11 @@ impl DiscoveryTask {
                     waiting.drain(..).for_each(|done| drop(done.send(outcome.clone())));
                 }
                 () = registry.fence_wanted(), if !fence_wanted && registry.stamps().is_some() => fence_wanted = true,
-                () = sleep_until(self.schedule.fence_after), if fence_wanted => {
+                () = sleep_until(self.fences.next), if fence_wanted => {
                     fence_wanted = false;
-                    self.fence().await;
+                    if self.fences.run(&mut self.prober, &self.found.topology, registry.commands_sent()).await {
+                        self.publish(false);
+                    }
                 }
                 () = sleep_until(recheck_at.unwrap_or(refresh_at)), if recheck_at.is_some() => self.recheck().await,
                 () = self.prober.straggler() => self.publish(false),
@@ -149,39 +151,6 @@ impl DiscoveryTask {
             ErrorKind::Unavailable,
             problem.clone().unwrap_or("a primary does not answer".into()),
         ))
-    }
-
-    /// Takes the primaries' positions and then their replicas', if users' traffic pays for it.
-    async fn fence(&mut self) {
-        let (mut primaries, mut replicas) = (Vec::new(), Vec::new());
-        for shard in &self.found.topology.shards {
-            let before = replicas.len();
-            replicas.extend(
-                shard
-                    .replicas
-                    .iter()
-                    .filter(|it| it.health == Health::Fit)
-                    .map(|it| it.address.clone()),
-            );
-            primaries.extend(
-                shard
-                    .primary
-                    .iter()
-                    .filter(|_| replicas.len() > before)
-                    .map(|it| it.address.clone()),
-            );
-        }
-        let cost = primaries.iter().chain(&replicas).map(|address| self.prober.cost(address)).sum();
-        if self.schedule.may_fence(
-            cost,
-            self.registry.commands_sent(),
-            self.prober.commands,
-            Instant::now(),
-        ) {
-            self.prober.ask(&primaries).await;
-            self.prober.ask(&replicas).await;
-            self.publish(false);
-        }
     }
 
     async fn recheck(&mut self) {

@@ -8,9 +8,8 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use parking_lot::Mutex;
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
+    sync::OwnedSemaphorePermit,
     time::{Instant, timeout_at},
 };
 
@@ -19,29 +18,6 @@ use crate::{
     Error, ErrorKind, Result,
     connection::{Connection, ConnectionKind},
 };
-
-pub(super) struct Leases {
-    permits: Arc<Semaphore>,
-    idle: Mutex<Vec<Arc<Connection>>>,
-}
-
-impl Leases {
-    pub(super) fn new(most: usize) -> Self {
-        Self {
-            permits: Arc::new(Semaphore::new(most.min(Semaphore::MAX_PERMITS))),
-            idle: Mutex::default(),
-        }
-    }
-
-    pub(super) fn clear(&self) {
-        self.idle.lock().clear();
-    }
-
-    pub(super) fn close(&self) {
-        self.permits.close();
-        self.clear();
-    }
-}
 
 /// The sole use of one socket. It is never redialled, so state set on it holds or the next
 /// command fails.

@@ -5,6 +5,7 @@ mod pool;
 mod registry;
 mod replica_choice;
 mod routing_table;
+mod signals;
 mod written_servers;
 
 pub(crate) use self::{

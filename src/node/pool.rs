@@ -13,9 +13,10 @@ use std::{
 };
 
 use bytes::Bytes;
-use tokio::time::Instant;
+use parking_lot::Mutex;
+use tokio::{sync::Semaphore, time::Instant};
 
-use super::{lease::Leases, registry::Signals};
+use super::signals::Signals;
 use crate::{
     Address, Error, ErrorKind, Result,
     connection::{
@@ -44,6 +45,11 @@ pub(crate) struct Node {
 }
 
 impl Node {
+    /// A server that is no member of the topology, such as a sentinel. It prompts no refresh.
+    pub(crate) fn outside(address: &Address, connector: &Connector) -> Self {
+        Self::new(address, connector, &Arc::default())
+    }
+
     pub(super) fn new(address: &Address, connector: &Connector, signals: &Arc<Signals>) -> Self {
         let config = connector.dialer.config();
         Self {
@@ -244,4 +250,28 @@ pub(crate) fn thread_number() -> usize {
     static THREADS: AtomicUsize = AtomicUsize::new(0);
     thread_local!(static NUMBER: Cell<usize> = Cell::new(THREADS.fetch_add(1, Relaxed)));
     NUMBER.get()
+}
+
+/// The connections for callers that need one to themselves.
+pub(super) struct Leases {
+    pub(super) permits: Arc<Semaphore>,
+    pub(super) idle: Mutex<Vec<Arc<Connection>>>,
+}
+
+impl Leases {
+    pub(super) fn new(most: usize) -> Self {
+        Self {
+            permits: Arc::new(Semaphore::new(most.min(Semaphore::MAX_PERMITS))),
+            idle: Mutex::default(),
+        }
+    }
+
+    pub(super) fn clear(&self) {
+        self.idle.lock().clear();
+    }
+
+    pub(super) fn close(&self) {
+        self.permits.close();
+        self.clear();
+    }
 }

@@ -16,15 +16,16 @@ use arc_swap::{ArcSwap, Guard};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::{
-    runtime::Handle,
     sync::{Notify, futures::Notified},
     time::Instant,
 };
 
-use super::{pool::Node, routing_table::RoutingTable, written_servers::WrittenServers};
+use super::{
+    pool::Node, routing_table::RoutingTable, signals::Signals, written_servers::WrittenServers,
+};
 use crate::{
-    Address, Config, Consistency, Error, ErrorKind, Result, Shard, Topology,
-    connection::{Abandoned, Connector, Dialer, Listener},
+    Address, Config, Consistency, Error, Result, Shard, Topology,
+    connection::{Connector, Listener},
     consistency::WriteStamps,
     telemetry::{NodeStats, Stats, Telemetry},
 };
@@ -71,71 +72,12 @@ struct PendingMove {
     at: Instant,
 }
 
-/// What connections and requests tell discovery.
-#[derive(Default)]
-pub(super) struct Signals {
-    refresh: Trigger,
-    fence: Trigger,
-    telemetry: Telemetry,
-}
-
-/// A request that any number of callers make and one task serves.
-#[derive(Default)]
-struct Trigger {
-    made: AtomicBool,
-    notify: Notify,
-}
-
-impl Trigger {
-    #[inline]
-    fn make(&self) {
-        if !self.made.load(Relaxed) && !self.made.swap(true, SeqCst) {
-            self.notify.notify_one();
-        }
-    }
-
-    async fn take(&self) {
-        while !self.made.swap(false, SeqCst) {
-            self.notify.notified().await;
-        }
-    }
-}
-
-impl Signals {
-    pub(super) fn request_refresh(&self) {
-        self.refresh.make();
-    }
-}
-
-impl Listener for Signals {
-    fn closed(&self, cause: Option<&Error>) {
-        if cause.is_some() {
-            self.telemetry.reconnects.add(1);
-            self.request_refresh();
-        }
-    }
-
-    fn stalled(&self) {
-        self.request_refresh();
-    }
-
-    fn sent(&self, commands: usize) {
-        self.telemetry.commands.add(commands);
-    }
-}
-
 impl NodeRegistry {
     pub(crate) fn new(config: Config) -> Result<Arc<Self>> {
-        let runtime = Handle::try_current()
-            .map_err(|_| Error::new(ErrorKind::Usage, "keyway needs a tokio runtime"))?;
         let tracks_writes = config.reads_replicas() && config.consistency == Consistency::OwnWrites;
         Ok(Arc::new(Self {
             rejection: Mutex::default(),
-            connector: Connector {
-                dialer: Arc::new(Dialer::new(Arc::new(config))?),
-                abandoned: Arc::new(Abandoned::new()),
-                runtime,
-            },
+            connector: Connector::new(config)?,
             table: ArcSwap::default(),
             home: fastrand::u16(..).into(),
             published: Notify::new(),

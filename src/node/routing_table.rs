@@ -3,6 +3,7 @@
 //! A published routing table never changes, so the commands that a pipeline has on one key go to one server.
 
 use std::{
+    ops::Range,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
@@ -146,6 +147,16 @@ impl RoutingTable {
 
     pub(crate) fn primary(&self, slot: u16) -> Option<&Target> {
         self.shard(slot)?.primary.as_ref()
+    }
+
+    /// Each range of slots that one primary serves, or none does, in order. Outside a cluster there
+    /// is one range.
+    pub(crate) fn primary_ranges(&self) -> impl Iterator<Item = (Range<u16>, Option<&Target>)> {
+        let lengths = self.owners.chunk_by(|one, next| one == next).map(|run| run.len() as u16);
+        lengths.chain(self.owners.is_empty().then_some(slot::COUNT)).scan(0, |end, length| {
+            let start = std::mem::replace(end, *end + length);
+            Some((start..*end, self.primary(start)))
+        })
     }
 
     /// One slot of each shard that has any.

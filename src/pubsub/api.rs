@@ -17,7 +17,7 @@ impl Client {
     /// ```no_run
     /// use keyway::{prelude::*, pubsub::Event};
     ///
-    /// # async fn run(redis: Client) -> keyway::Result<()> {
+    /// # async fn batch(redis: Client) -> keyway::Result<()> {
     /// let mut news = redis.subscribe(["news", "weather"]).await?;
     /// if let Some(Event::Message(message)) = news.next().await {
     ///     println!("{}", message.payload().escape_ascii());
@@ -38,7 +38,7 @@ impl Client {
     /// Like [`subscribe`](Self::subscribe), for the channels that match glob `patterns`.
     ///
     /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
+    /// # async fn batch(redis: keyway::Client) -> keyway::Result<()> {
     /// let rooms = redis.psubscribe(["room:*"]).await?;
     /// # Ok(()) }
     /// ```
@@ -53,7 +53,7 @@ impl Client {
     /// in any slots, and each follows its slot.
     ///
     /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
+    /// # async fn batch(redis: keyway::Client) -> keyway::Result<()> {
     /// let orders = redis.ssubscribe(["orders:eu", "orders:us"]).await?;
     /// # Ok(()) }
     /// ```
@@ -70,7 +70,7 @@ impl Client {
     /// ```no_run
     /// use keyway::{prelude::*, pubsub::Event};
     ///
-    /// # async fn run(redis: Client) -> keyway::Result<()> {
+    /// # async fn batch(redis: Client) -> keyway::Result<()> {
     /// let mut changes = redis.subscribe_keyspace(["user:*"]).await?;
     /// if let Some(Event::Message(message)) = changes.next().await {
     ///     println!("{:?}", message.key_event());
@@ -93,7 +93,7 @@ impl Client {
     /// Listens on every primary for `events` on any key in this client's database.
     ///
     /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
+    /// # async fn batch(redis: keyway::Client) -> keyway::Result<()> {
     /// let gone = redis.subscribe_key_events(["expired", "evicted"]).await?;
     /// # Ok(()) }
     /// ```

@@ -52,6 +52,26 @@ pub struct Message {
     pub(super) payload_at: usize,
 }
 
+/// What a keyspace notification says, from [`Message::key_event`].
+///
+/// ```
+/// fn print(message: &keyway::pubsub::Message) {
+///     if let Some(change) = message.key_event() {
+///         println!("{} {}", change.event, change.key.escape_ascii());
+///     }
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KeyEvent<'a> {
+    /// The key that changed.
+    pub key: &'a [u8],
+    /// What happened to it, such as `set`, `del` or `expired`.
+    pub event: &'a str,
+    /// The database that the key is in.
+    pub database: u32,
+}
+
 impl Message {
     /// What was published.
     #[inline]
@@ -73,6 +93,19 @@ impl Message {
     /// The pattern that the channel matched, if it came through one.
     pub fn pattern(&self) -> Option<&[u8]> {
         self.matched.then(|| &self.bytes[..self.channel_at])
+    }
+
+    /// The key and the event, if this is a keyspace notification of either form.
+    pub fn key_event(&self) -> Option<KeyEvent<'_>> {
+        let channel = self.channel();
+        let end = memchr::memmem::find(channel, b"__:")?;
+        let (form, database) = str::from_utf8(&channel[..end]).ok()?.split_once('@')?;
+        let (key, event) = match form {
+            "__keyspace" => (&channel[end + 3..], self.payload()),
+            "__keyevent" => (self.payload(), &channel[end + 3..]),
+            _ => return None,
+        };
+        Some(KeyEvent { key, event: str::from_utf8(event).ok()?, database: database.parse().ok()? })
     }
 }
 

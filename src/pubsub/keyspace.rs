@@ -1,42 +1,16 @@
-//! Keyspace notifications: the channels that they come on, and what they say.
+//! Keyspace notifications: the channels that they come on, and whether a server's
+//! `notify-keyspace-events` gives a topic its notifications.
 
-use super::{Message, Topic, TopicKind, setting::Setting};
-use crate::{Error, ErrorKind, Result, ToArgs, node::NodeRegistry};
+use std::time::Duration;
 
-/// What a keyspace notification says, from [`Message::key_event`].
-///
-/// ```
-/// fn print(message: &keyway::pubsub::Message) {
-///     if let Some(change) = message.key_event() {
-///         println!("{} {}", change.event, change.key.escape_ascii());
-///     }
-/// }
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct KeyEvent<'a> {
-    /// The key that changed.
-    pub key: &'a [u8],
-    /// What happened to it, such as `set`, `del` or `expired`.
-    pub event: &'a str,
-    /// The database that the key is in.
-    pub database: u32,
-}
+use bytes::Bytes;
 
-impl Message {
-    /// The key and the event, if this is a keyspace notification of either form.
-    pub fn key_event(&self) -> Option<KeyEvent<'_>> {
-        let channel = self.channel();
-        let end = memchr::memmem::find(channel, b"__:")?;
-        let (form, database) = str::from_utf8(&channel[..end]).ok()?.split_once('@')?;
-        let (key, event) = match form {
-            "__keyspace" => (&channel[end + 3..], self.payload()),
-            "__keyevent" => (self.payload(), &channel[end + 3..]),
-            _ => return None,
-        };
-        Some(KeyEvent { key, event: str::from_utf8(event).ok()?, database: database.parse().ok()? })
-    }
-}
+use super::{Topic, TopicKind};
+use crate::{
+    Error, ErrorKind, Reader, Result, ToArgs,
+    node::{Node, NodeRegistry},
+    resp,
+};
 
 /// The two forms in which a server announces a change.
 #[derive(Clone, Copy)]
@@ -80,4 +54,89 @@ impl Notifications {
         }
         Ok(())
     }
+}
+
+const NAME: &str = "notify-keyspace-events";
+
+/// The classes that `A` stands for.
+const ALL: &str = "g$lshzxetd";
+
+/// Each class with those of its events on which all servers agree.
+const EVENTS: [(&str, &str); 11] = [
+    ("x", "expired"),
+    ("e", "evicted"),
+    ("n", "new"),
+    ("m", "keymiss"),
+    ("g", "del expire persist rename_from rename_to copy_to move_from move_to restore"),
+    ("$", "set setrange setbit append incrby incrbyfloat pfadd"),
+    ("l", "lpush rpush lpop rpop linsert lset lrem ltrim sortstore"),
+    ("s", "sadd srem spop sinterstore sunionstore sdiffstore"),
+    ("h", "hset hdel hincrby hincrbyfloat"),
+    ("z", "zadd zincr zrem zpopmin zpopmax zrangestore"),
+    ("t", "xadd xdel xtrim xsetid"),
+];
+
+pub(super) struct Setting(String);
+
+impl Setting {
+    /// `None` if the server will not say, as managed services withhold CONFIG. An error is about the
+    /// moment.
+    pub(super) async fn of(node: &Node, timeout: Duration) -> Result<Option<Self>> {
+        let replies = node.probe(&[&["CONFIG", "GET", NAME]], timeout).await?;
+        match replies.iter().find_map(resp::error_in) {
+            Some(error) if error.is_transient() => Err(error),
+            _ => Ok(replies.first().and_then(Self::parse)),
+        }
+    }
+
+    fn parse(reply: &Bytes) -> Option<Self> {
+        let mut reader = Reader::new(reply);
+        reader.map().ok()?;
+        reader.skip().ok()?;
+        let flags = str::from_utf8(reader.bytes().ok()?).ok()?;
+        // Dragonfly has this one value, and reports it in the case that it was given.
+        Some(Self(if flags.eq_ignore_ascii_case("ex") { "Ex" } else { flags }.to_owned()))
+    }
+
+    /// The letter of each class of events that is on.
+    pub(super) fn classes(&self) -> String {
+        let mut classes = self.0.replace('A', ALL);
+        classes.retain(|flag| !flag.is_ascii_uppercase());
+        classes
+    }
+
+    /// Fails unless the server sends what `topic` listens to. A topic that names no known event needs
+    /// every class in `so_far`, and at least one.
+    pub(super) fn check(&self, topic: &Topic, so_far: &str) -> Result<()> {
+        let (forms, needed) = match &*topic.name {
+            name if name.starts_with(b"__keyspace") => ("K", so_far),
+            name if name.starts_with(b"__keyevent") => ("E", class_of(name).unwrap_or(so_far)),
+            _ => ("KE", so_far),
+        };
+        let classes = self.classes();
+        // Beside `A`, a server reports `m` but leaves out `n`, whether it is on or not.
+        let may_be_on = |class| classes.contains(class) || (class == 'n' && self.0.contains('A'));
+        let mut missing: String = needed.chars().filter(|&class| !may_be_on(class)).collect();
+        if !self.0.contains(|flag| forms.contains(flag)) {
+            missing.insert_str(0, &forms[..1]);
+        }
+        let needs = match (missing.is_empty(), classes.is_empty() && needed.is_empty()) {
+            (true, false) => return Ok(()),
+            (true, true) => "a class of events, such as `A`".to_owned(),
+            (false, true) => format!("`{missing}` and a class of events, such as `A`"),
+            (false, false) => format!("`{missing}`"),
+        };
+        let message = format!(
+            "the server does not send these notifications: `{NAME}` is \"{}\", and needs {needs}",
+            self.0
+        );
+        Err(Error::new(ErrorKind::Config, message))
+    }
+}
+
+/// The class of the event that a `__keyevent@` channel ends with.
+fn class_of(channel: &[u8]) -> Option<&'static str> {
+    let (_, event) = str::from_utf8(channel).ok()?.split_once("__:")?;
+    let known = EVENTS.iter().find(|(_, events)| events.split(' ').any(|known| known == event));
+    known.map(|(class, _)| *class)
 }

@@ -14,9 +14,9 @@ use parking_lot::Mutex;
 use super::{
     backpressure::Backpressure,
     hub::Hub,
-    ledger::ConnId,
     message_batch::{MessageBatchBuilder, Published},
     topic::{TopicKind, Verb},
+    topic_state::ConnId,
 };
 use crate::{
     Error, Reader,
@@ -100,15 +100,15 @@ impl Listener for SocketListener {
 
     fn sift(&self, frames: &[Bytes], replies: &mut Vec<Bytes>) {
         let crowded = self.hub.edit(|state| {
-            let mut draft = MessageBatchBuilder::default();
+            let mut builder = MessageBatchBuilder::default();
             for frame in frames {
                 let parsed = self.parse(frame);
-                if !matches!(&parsed, Some(Frame::Message(message)) if draft.fits(message)) {
-                    state.publish(self.conn, &mut draft);
+                if !matches!(&parsed, Some(Frame::Message(message)) if builder.fits(message)) {
+                    state.publish(self.conn, &mut builder);
                 }
                 let is_reply = match parsed {
                     Some(Frame::Message(message)) => {
-                        draft.push(message);
+                        builder.push(message);
                         false
                     }
                     Some(Frame::Confirmation(verb, kind, name)) => {
@@ -123,7 +123,7 @@ impl Listener for SocketListener {
                     replies.push(frame.clone());
                 }
             }
-            state.publish(self.conn, &mut draft);
+            state.publish(self.conn, &mut builder);
             state.subscribers.hand_over()
         });
         self.backpressure.lock().read(frames.len(), frames.iter().map(Bytes::len).sum(), crowded);

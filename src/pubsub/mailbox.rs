@@ -81,9 +81,9 @@ impl Mailbox {
             buffer.reader = Some(reader.clone());
             return Poll::Pending;
         };
-        if let Item::Messages(run) = &item {
-            buffer.messages -= run.len();
-            buffer.bytes -= run.size();
+        if let Item::Messages(batch) = &item {
+            buffer.messages -= batch.len();
+            buffer.bytes -= batch.size();
         }
         buffer.slow &= !buffer.items.is_empty();
         if !buffer.sockets.is_empty() && !buffer.is_over() {
@@ -135,9 +135,9 @@ impl Buffer {
     }
 
     fn push(&mut self, mut item: Item) {
-        if let Item::Messages(run) = &item {
-            self.messages += run.len();
-            self.bytes += run.size();
+        if let Item::Messages(batch) = &item {
+            self.messages += batch.len();
+            self.bytes += batch.size();
         } else {
             // Between two messages there is one gap and one error at most.
             let mut notices =
@@ -156,17 +156,17 @@ impl Buffer {
         let (mut gap, mut error) = (None, None);
         while self.is_over() {
             match self.items.pop_front() {
-                Some(Item::Messages(mut run)) => {
-                    let len = run.len();
-                    while self.is_over() && run.len() > 0 {
-                        let size = run.size();
-                        run.pop();
-                        self.bytes -= size - run.size();
+                Some(Item::Messages(mut batch)) => {
+                    let len = batch.len();
+                    while self.is_over() && batch.len() > 0 {
+                        let size = batch.size();
+                        batch.pop();
+                        self.bytes -= size - batch.size();
                         self.messages -= 1;
                     }
-                    gap = Some(Gap::lagged((len - run.len()) as u64).after(gap));
-                    if run.len() > 0 {
-                        self.items.push_front(Item::Messages(run));
+                    gap = Some(Gap::lagged((len - batch.len()) as u64).after(gap));
+                    if batch.len() > 0 {
+                        self.items.push_front(Item::Messages(batch));
                     }
                 }
                 Some(Item::Gap(next)) => gap = Some(next.after(gap)),

@@ -1,12 +1,12 @@
 //! Consecutive messages of one topic, copied into one allocation that all its subscribers share.
 //!
-//! A run holds nothing but its own messages, so counting its bytes counts the memory it keeps.
+//! A batch holds nothing but its own messages, so counting its bytes counts the memory it keeps.
 
 use bytes::{Buf, BufMut, Bytes};
 
 use super::{event::Message, topic::TopicKind};
 
-/// The most bytes in a run of several messages, and so the most that one kept message holds on to.
+/// The most bytes in a batch of several messages, and so the most that one kept message holds on to.
 const MOST: usize = 16 << 10;
 
 /// Before each message: whether it has a pattern, and the lengths of its three parts.
@@ -35,7 +35,7 @@ impl<'a> Published<'a> {
     }
 }
 
-/// Messages that are to become a run.
+/// Messages that are to become a batch.
 #[derive(Default)]
 pub(super) struct MessageBatchBuilder<'a> {
     messages: Vec<Published<'a>>,
@@ -63,7 +63,7 @@ impl<'a> MessageBatchBuilder<'a> {
         self.messages.push(message);
     }
 
-    pub(super) fn to_run(&self) -> MessageBatch {
+    pub(super) fn build(&self) -> MessageBatch {
         let mut records = Vec::with_capacity(self.size);
         for Published { kind, pattern, channel, payload } in &self.messages {
             let mut header = [0; HEADER];

@@ -6,7 +6,7 @@
 //! ```no_run
 //! use keyway::{prelude::*, pubsub::Event};
 //!
-//! # async fn run(redis: Client) -> keyway::Result<()> {
+//! # async fn batch(redis: Client) -> keyway::Result<()> {
 //! let mut news = redis.subscribe(["news"]).await?;
 //! while let Some(event) = news.next().await {
 //!     match event {
@@ -18,31 +18,30 @@
 //! # Ok(()) }
 //! ```
 
-// The `state` holds what is wanted and what is confirmed. Subscriptions edit the first, each
-// socket's `link` edits the second, and the `reconciler` task alone sends the difference.
+// `state` holds what is wanted and what is confirmed. Subscriptions edit the first, each socket's
+// `listener` edits the second, and the `reconciler` task alone sends the difference.
 mod api;
 mod backpressure;
 mod event;
 mod hub;
 mod keyspace;
-mod ledger;
 mod listener;
 mod mailbox;
 mod message_batch;
 mod placement;
 mod reconciler;
-mod setting;
 mod setting_check;
+mod state;
 mod subscribers;
 mod subscription;
 mod topic;
+mod topic_state;
 
 pub use self::{
-    event::{Event, Gap, Message, Reason},
-    keyspace::KeyEvent,
+    event::{Event, Gap, KeyEvent, Message, Reason},
     subscription::{Handle, Subscription},
 };
 pub(crate) use self::{
-    hub::PubSub,
+    subscription::PubSub,
     topic::{Topic, TopicKind},
 };

@@ -29,13 +29,10 @@ impl Placement {
         let primaries = table.shards().iter().filter_map(|shard| shard.primary.as_ref());
         let primaries: Vec<_> = primaries.map(|server| server.node.address().clone()).collect();
 
-        let mut ranges: Vec<(u16, Option<Address>)> = Vec::new();
-        for slot in 0..if table.is_clustered() { slot::COUNT } else { 1 } {
-            let reconciler = table.primary(slot).map(|server| server.node.address());
-            if ranges.last().is_none_or(|(_, last)| last.as_ref() != reconciler) {
-                ranges.push((slot, reconciler.cloned()));
-            }
-        }
+        let ranges = table.primary_ranges();
+        let ranges = ranges
+            .map(|(slots, it)| (slots.start, it.map(|it| it.node.address().clone())))
+            .collect();
 
         // Every node of a cluster hears every message, each in its own time. Moving between them
         // could repeat one, so a home is kept for as long as it works, even as a replica.

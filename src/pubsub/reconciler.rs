@@ -16,10 +16,11 @@ use tokio::time::Instant;
 
 use super::{
     hub::Hub,
-    ledger::{ConnId, PubSubState},
     listener::SocketListener,
     placement::{Placement, SocketKey},
     setting_check::SettingCheck,
+    state::PubSubState,
+    topic_state::ConnId,
 };
 use crate::{
     connection::{BatchError, Connection, ConnectionKind, ReplyFuture, SendOptions, SubmitError},
@@ -144,13 +145,13 @@ impl Reconciler {
         due.extend(state.audit(registry.config().timeout, now));
         for (id, key) in state.conns() {
             let socket = self.sockets.entry(id).or_insert_with(|| {
-                let link =
+                let listener =
                     Arc::new(SocketListener::new(self.hub.clone(), registry, id, key.sharded));
                 let connection = Connection::new(
                     registry.connector(),
                     &key.address,
                     ConnectionKind::Subscriber,
-                    link,
+                    listener,
                 );
                 let (identity, condition) = (Identity::NOBODY, SocketState::Usable);
                 let setting = SettingCheck::Idle;

@@ -9,10 +9,7 @@ use std::task::{Context, Poll};
 use futures::{FutureExt, future::BoxFuture};
 use tokio::time::Instant;
 
-use super::{
-    ledger::{ConnId, PubSubState},
-    setting::Setting,
-};
+use super::{keyspace::Setting, state::PubSubState, topic_state::ConnId};
 use crate::{Address, Error, ErrorKind, Result, node::NodeRegistry};
 
 pub(super) enum SettingCheck {

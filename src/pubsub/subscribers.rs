@@ -117,9 +117,9 @@ impl Subscribers {
     }
 
     #[inline]
-    pub(super) fn deliver(&mut self, number: usize, run: MessageBatch) {
+    pub(super) fn deliver(&mut self, number: usize, batch: MessageBatch) {
         self.pay_gap(number);
-        self.stage(number, Item::Messages(run));
+        self.stage(number, Item::Messages(batch));
     }
 
     pub(super) fn report(&mut self, number: usize, error: Error) {

@@ -5,18 +5,19 @@ use std::{
     fmt,
     ops::Deref,
     pin::Pin,
-    sync::Arc,
+    sync::{Arc, OnceLock},
     task::{Context, Poll, ready},
 };
 
 use futures::Stream;
-use tokio::task::coop;
+use parking_lot::Mutex;
+use tokio::{sync::Notify, task::coop};
 
 use super::{
     Event, Topic, TopicKind, hub::Hub, mailbox::Item, message_batch::MessageBatch,
-    subscribers::SubscriberId,
+    reconciler::Reconciler, state::PubSubState, subscribers::SubscriberId,
 };
-use crate::{Error, ErrorKind, Result, ToArgs};
+use crate::{Error, ErrorKind, Result, ToArgs, node::NodeRegistry};
 
 /// A stream of [`Event`]s from any number of channels, patterns and sharded channels.
 ///
@@ -27,7 +28,7 @@ use crate::{Error, ErrorKind, Result, ToArgs};
 /// ```no_run
 /// use keyway::{prelude::*, pubsub::Event};
 ///
-/// # async fn run(redis: Client) -> keyway::Result<()> {
+/// # async fn batch(redis: Client) -> keyway::Result<()> {
 /// let mut rooms = redis.subscribe(["lobby"]).await?;
 /// while let Some(event) = rooms.next().await {
 ///     if let Event::Message(invitation) = event {
@@ -40,7 +41,7 @@ use crate::{Error, ErrorKind, Result, ToArgs};
 pub struct Subscription {
     handle: Handle,
     /// Messages already taken from the mailbox.
-    run: MessageBatch,
+    batch: MessageBatch,
     _client: Arc<dyn Any + Send + Sync>,
 }
 
@@ -51,7 +52,7 @@ pub struct Subscription {
 /// already buffered are still delivered.
 ///
 /// ```no_run
-/// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
+/// # async fn batch(redis: keyway::Client) -> keyway::Result<()> {
 /// let rooms = redis.subscribe(["lobby"]).await?;
 /// let handle = rooms.handle();
 /// tokio::spawn(async move {
@@ -74,7 +75,7 @@ pub struct Handle {
 impl Subscription {
     pub(super) fn new(hub: Arc<Hub>, client: Arc<dyn Any + Send + Sync>) -> Self {
         let subscriber = hub.edit(|state| state.admit());
-        Self { handle: Handle { hub, subscriber }, run: MessageBatch::default(), _client: client }
+        Self { handle: Handle { hub, subscriber }, batch: MessageBatch::default(), _client: client }
     }
 
     pub(crate) async fn with(self, topics: Result<Vec<Topic>>) -> Result<Self> {
@@ -91,9 +92,9 @@ impl Subscription {
         let item = ready!(self.handle.subscriber.mailbox.poll_take(cx.waker()));
         turn.made_progress();
         Poll::Ready(item.and_then(|item| match item {
-            Item::Messages(run) => {
-                self.run = run;
-                self.run.pop().map(Event::Message)
+            Item::Messages(batch) => {
+                self.batch = batch;
+                self.batch.pop().map(Event::Message)
             }
             Item::Gap(gap) => Some(Event::Gap(gap)),
             Item::Error(error) => Some(Event::Error(error)),
@@ -106,7 +107,7 @@ impl Stream for Subscription {
 
     #[inline]
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event>> {
-        match self.run.pop() {
+        match self.batch.pop() {
             Some(message) => Poll::Ready(Some(Event::Message(message))),
             None => self.poll_mailbox(cx),
         }
@@ -229,5 +230,41 @@ impl fmt::Debug for Subscription {
 impl fmt::Debug for Handle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Handle").finish_non_exhaustive()
+    }
+}
+
+/// A client's pub/sub. Dropping it ends the task and the sockets.
+#[derive(Default)]
+pub(crate) struct PubSub(OnceLock<Arc<Hub>>);
+
+impl PubSub {
+    /// A subscription to nothing yet, which keeps `client` alive.
+    pub(crate) fn open(
+        &self,
+        registry: &Arc<NodeRegistry>,
+        client: Arc<dyn Any + Send + Sync>,
+    ) -> Subscription {
+        let hub = self.0.get_or_init(|| {
+            let hub = Arc::new(Hub {
+                registry: Arc::downgrade(registry),
+                timeout: registry.config().timeout,
+                state: Mutex::default(),
+                needs_reconcile: Notify::new(),
+            });
+            registry
+                .connector()
+                .runtime
+                .spawn(Reconciler::new(hub.clone(), registry.clone()).run());
+            hub
+        });
+        Subscription::new(hub.clone(), client)
+    }
+}
+
+impl Drop for PubSub {
+    fn drop(&mut self) {
+        if let Some(hub) = self.0.get() {
+            hub.edit(PubSubState::close);
+        }
     }
 }

@@ -4,6 +4,7 @@ mod cluster_nodes;
 mod event;
 mod identity;
 mod info;
+mod layout;
 mod model;
 mod slot_map;
 
@@ -12,6 +13,7 @@ pub(crate) use self::{
     event::changes,
     identity::{ClusterIds, Id, Identity},
     info::{LinkStatus, Listed, ServerInfo, endpoint, identity},
+    layout::{Layout, LayoutMember, LayoutUpdate, ShardLayout},
     slot_map::{Review, SlotMap},
 };
 pub use self::{

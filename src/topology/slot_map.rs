@@ -5,12 +5,11 @@ use std::{ops::RangeInclusive, time::Duration};
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 
-use super::identity::Id;
-use crate::{
-    Address, Error, ErrorKind, Reader, Result, Token,
-    consistency::{LayoutMember, ShardLayout},
-    slot,
+use super::{
+    identity::Id,
+    layout::{LayoutMember, ShardLayout},
 };
+use crate::{Address, Error, ErrorKind, Reader, Result, Token, slot};
 
 /// How long nodes must offer nothing better before a map that could not be confirmed is taken.
 const DOUBT: Duration = Duration::from_secs(1);

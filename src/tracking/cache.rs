@@ -11,10 +11,8 @@ use std::{
 use bytes::Bytes;
 use crossbeam_utils::CachePadded;
 use futures::future::{FutureExt, join_all};
-use tokio::{
-    task::AbortHandle,
-    time::{Instant, timeout_at},
-};
+use tokio::time::{Instant, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     connections::TrackingConnections,
@@ -41,7 +39,7 @@ pub(crate) struct Cache {
     registry: Arc<NodeRegistry>,
     store: Arc<Store>,
     links: Arc<TrackingConnections>,
-    follower: AbortHandle,
+    _follower: AbortOnDropHandle<()>,
     max_age: Duration,
     hits: [CachePadded<AtomicU64>; COUNTERS],
     misses: AtomicU64,
@@ -55,7 +53,9 @@ impl Cache {
         let store = Arc::new(Store::new(options.max_bytes));
         let links = Arc::new(TrackingConnections::new(registry.clone(), store.clone()));
         let cache = Arc::new(Self {
-            follower: registry.connector().runtime.spawn(links.clone().follow()).abort_handle(),
+            _follower: AbortOnDropHandle::new(
+                registry.connector().runtime.spawn(links.clone().follow()),
+            ),
             registry,
             store,
             links,
@@ -219,12 +219,6 @@ impl ReadGuard<'_> {
         let frame = self.guard.get(request).filter(|_| !self.cache.registry.is_closed())?;
         self.cache.hits[thread_number() % COUNTERS].fetch_add(1, Relaxed);
         Some(frame)
-    }
-}
-
-impl Drop for Cache {
-    fn drop(&mut self) {
-        self.follower.abort();
     }
 }
 

@@ -6,15 +6,13 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use futures::{StreamExt, stream};
+use rangemap::RangeMap;
 
 use super::{
     connection::{TrackingConnection, ping_interval},
     store::Store,
 };
-use crate::{
-    node::{NodeRegistry, RoutingTable, Target},
-    slot,
-};
+use crate::node::{NodeRegistry, RoutingTable, Target};
 
 pub(super) struct TrackingConnections {
     pub(super) registry: Arc<NodeRegistry>,
@@ -25,13 +23,13 @@ pub(super) struct TrackingConnections {
 #[derive(Default)]
 struct Table {
     links: Vec<Arc<TrackingConnection>>,
-    /// The index in `links` for each slot. Outside a cluster there is only slot 0.
-    by_slot: Vec<Option<u16>>,
+    /// The index in `links` for each slot.
+    by_slot: RangeMap<u16, Option<u16>>,
 }
 
 impl Table {
     fn link(&self, slot: u16) -> Option<&Arc<TrackingConnection>> {
-        let index = (*self.by_slot.get(usize::from(slot))?)?;
+        let index = (*self.by_slot.get(&slot)?)?;
         self.links.get(usize::from(index))
     }
 }
@@ -87,15 +85,9 @@ impl TrackingConnections {
     fn review(&self, table: &RoutingTable) {
         let old = self.table.load_full();
         let mut new = Table::default();
-        let mut last = 0;
-        for slot in 0..if table.is_clustered() { slot::COUNT } else { 1 } {
-            let index = table.primary(slot).map(|primary| {
-                if !new.links.get(last).is_some_and(|link| leads_to(link, primary)) {
-                    last = self.place(primary, &old, &mut new.links);
-                }
-                last as u16
-            });
-            new.by_slot.push(index);
+        for (slots, primary) in table.primary_ranges() {
+            let index = primary.map(|primary| self.place(primary, &old, &mut new.links) as u16);
+            new.by_slot.insert(slots, index);
         }
         let links = |table: &Table| table.links.iter().map(Arc::as_ptr).collect::<Vec<_>>();
         if new.by_slot == old.by_slot && links(&new) == links(&old) {

@@ -19,6 +19,7 @@ use super::{
     handshake,
     handshake::{Expected, ServerHello, ServerMode, Steps},
     stream::{HandshakeError, HandshakeStream},
+    transport,
     transport::Transport,
 };
 use crate::{
@@ -130,7 +131,7 @@ impl Dialer {
         });
         let dial = Dial { dialer: self, address, credentials: &credentials, peer };
         let limit = self.config.connect_timeout;
-        let (session, hello) = timeout(limit, dial.run()).await.map_err(|_| {
+        let (stream, hello) = timeout(limit, dial.run()).await.map_err(|_| {
             let hint = if self.config.tls.is_some() { " (does the port use TLS?)" } else { "" };
             let message = format!("no answer within the connect timeout of {limit:?}{hint}");
             Error::new(ErrorKind::Connection, message)
@@ -140,7 +141,7 @@ impl Dialer {
             peer.trust = if hello.fragile { 0 } else { TRUST };
             peer.identity = hello.identity;
         });
-        Ok((session.transport, ServerHello { renew_at, ..hello }))
+        Ok((stream.transport, ServerHello { renew_at, ..hello }))
     }
 
     fn remember<T>(&self, address: &Address, change: impl FnOnce(&mut Peer) -> T) -> T {
@@ -159,7 +160,7 @@ impl Dialer {
             self.remember(address, |peer| peer.tls_name = Some(name));
             return Ok(transport);
         }
-        Transport::plain(address, self.config.keepalive).await
+        transport::plain(address, self.config.keepalive).await
     }
 }
 
@@ -175,9 +176,9 @@ impl Dial<'_> {
     async fn run(&self) -> Result<(HandshakeStream, ServerHello)> {
         let unsupported =
             self.peer.unsupported.filter(|(_, since)| since.elapsed() < UNSUPPORTED_FOR);
-        let session = self.open().await?;
+        let stream = self.open().await?;
         let mut usual =
-            pin!(self.greet(session, unsupported.map(|(steps, _)| steps).unwrap_or_default()));
+            pin!(self.greet(stream, unsupported.map(|(steps, _)| steps).unwrap_or_default()));
         if self.peer.trust > 0 {
             return Ok(usual.await?);
         }
@@ -197,14 +198,14 @@ impl Dial<'_> {
     }
 
     async fn open(&self) -> Result<HandshakeStream> {
-        let mut session = HandshakeStream::new(self.dialer.connect(self.address).await?);
-        session.log_in(self.credentials).await?;
-        Ok(session)
+        let mut stream = HandshakeStream::new(self.dialer.connect(self.address).await?);
+        stream.log_in(self.credentials).await?;
+        Ok(stream)
     }
 
     async fn greet(
         &self,
-        mut session: HandshakeStream,
+        mut stream: HandshakeStream,
         unsupported: Steps,
     ) -> Result<(HandshakeStream, ServerHello), HandshakeError> {
         // A sentinel needs least, so the first dial sends nothing that an ACL had no cause to allow.
@@ -216,23 +217,23 @@ impl Dial<'_> {
             cluster: cluster.as_deref(),
             identity: self.peer.identity,
         };
-        let hello = handshake::greet(&mut session, &self.dialer.config, &expected, unsupported);
-        hello.await.map(|hello| (session, hello))
+        let hello = handshake::greet(&mut stream, &self.dialer.config, &expected, unsupported);
+        hello.await.map(|hello| (stream, hello))
     }
 
     /// Sends the steps one at a time, on a new socket after each that goes unanswered.
     async fn probe_supported_commands(&self) -> Result<(HandshakeStream, ServerHello)> {
         let config = &self.dialer.config;
         let mut unsupported = Steps::empty();
-        let mut session = self.open_proven(&mut unsupported).await?;
+        let mut stream = self.open_proven(&mut unsupported).await?;
         for step in Steps::wanted(config, ServerMode::Unknown, Steps::empty()) {
-            let patience = (config.connect_timeout / 8).max(session.round_trip.saturating_mul(4));
-            match timeout(patience, session.exchange(&step.commands(config))).await {
+            let patience = (config.connect_timeout / 8).max(stream.round_trip.saturating_mul(4));
+            match timeout(patience, stream.exchange(&step.commands(config))).await {
                 Ok(Ok(_)) => {}
                 Ok(Err(HandshakeError::Other(error))) => return Err(error),
                 Ok(Err(HandshakeError::Cut(_))) | Err(_) => {
                     unsupported |= step;
-                    session = self.open_proven(&mut unsupported).await?;
+                    stream = self.open_proven(&mut unsupported).await?;
                 }
             }
         }
@@ -243,12 +244,12 @@ impl Dial<'_> {
         // A proxy drops several commands. One alone is likelier to be bad luck, so it is tried again.
         if unsupported.iter().count() == 1 {
             let patience = config.connect_timeout / 8;
-            if let Ok(Ok(whole)) = timeout(patience, self.greet(session, Steps::empty())).await {
+            if let Ok(Ok(whole)) = timeout(patience, self.greet(stream, Steps::empty())).await {
                 return Ok(whole);
             }
-            session = self.open_proven(&mut unsupported).await?;
+            stream = self.open_proven(&mut unsupported).await?;
         }
-        let greeted = self.greet(session, unsupported).await?;
+        let greeted = self.greet(stream, unsupported).await?;
         self.dialer
             .remember(self.address, |peer| peer.unsupported = Some((unsupported, Instant::now())));
         Ok(greeted)
@@ -257,17 +258,17 @@ impl Dial<'_> {
     /// A socket on which the peer has just answered something.
     async fn open_proven(&self, unsupported: &mut Steps) -> Result<HandshakeStream> {
         if !unsupported.contains(Steps::PING) {
-            let mut session = self.open().await?;
-            match session.exchange(&[Args::of(["PING"])]).await {
-                Ok(_) => return Ok(session),
+            let mut stream = self.open().await?;
+            match stream.exchange(&[Args::of(["PING"])]).await {
+                Ok(_) => return Ok(stream),
                 Err(HandshakeError::Cut(_)) if unsupported.is_empty() => {
                     *unsupported |= Steps::PING
                 }
                 Err(failure) => return Err(failure.into()),
             }
         }
-        let mut session = self.open().await?;
-        session.exchange(&[Args::of(["EXISTS", "keyway:probe"])]).await?;
-        Ok(session)
+        let mut stream = self.open().await?;
+        stream.exchange(&[Args::of(["EXISTS", "keyway:probe"])]).await?;
+        Ok(stream)
     }
 }

@@ -121,7 +121,7 @@ pub(super) struct Expected<'a> {
 
 /// Sets the connection up in one round trip if the server is as `expected`, else in two.
 pub(super) async fn greet(
-    session: &mut HandshakeStream,
+    stream: &mut HandshakeStream,
     config: &Config,
     expected: &Expected<'_>,
     unsupported: Steps,
@@ -148,14 +148,14 @@ pub(super) async fn greet(
     let proof = if expected.cluster.is_some() { Steps::CLUSTER } else { Steps::empty() };
     let mut first = Steps::wanted(config, expected.mode, unsupported);
     first |= if member.is_none() { proof } else { Steps::empty() };
-    hello.run(session, config, expected, first).await?;
+    hello.run(stream, config, expected, first).await?;
     let mut rest = Steps::wanted(config, hello.mode, unsupported) | proof;
     if member.is_some() && member == hello.identity.process() {
         hello.identity = expected.identity;
         rest -= proof;
     }
-    hello.run(session, config, expected, rest - first).await?;
-    hello.round_trip = Some(session.round_trip).filter(|t| *t < Duration::MAX).unwrap_or_default();
+    hello.run(stream, config, expected, rest - first).await?;
+    hello.round_trip = Some(stream.round_trip).filter(|t| *t < Duration::MAX).unwrap_or_default();
     Ok(hello)
 }
 
@@ -178,7 +178,7 @@ impl ServerHello {
 
     async fn run(
         &mut self,
-        session: &mut HandshakeStream,
+        stream: &mut HandshakeStream,
         config: &Config,
         expected: &Expected<'_>,
         steps: Steps,
@@ -188,7 +188,7 @@ impl ServerHello {
         }
         let plan: Vec<_> = steps.iter().map(|step| (step, step.commands(config))).collect();
         let commands: Vec<_> = plan.iter().flat_map(|(_, commands)| commands).cloned().collect();
-        let mut replies = session.exchange(&commands).await?.into_iter();
+        let mut replies = stream.exchange(&commands).await?.into_iter();
         for (step, commands) in plan {
             let replies: Vec<_> = replies.by_ref().take(commands.len()).collect();
             self.take(step, &replies, config, expected)?;

@@ -108,11 +108,12 @@ impl HandshakeStream {
             return HandshakeError::Other(Error::new(kind, message).with_source(cause));
         }
         let never_answered = self.round_trip == Duration::MAX;
-        let message = if never_answered && matches!(self.transport, Transport::Tcp(_)) {
-            "the server closed the connection unanswered (if it expects TLS, use rediss://)"
-        } else {
-            "the server closed the connection during the handshake"
-        };
+        let message =
+            if never_answered && self.transport.tcp().is_some() && !self.transport.is_tls() {
+                "the server closed the connection unanswered (if it expects TLS, use rediss://)"
+            } else {
+                "the server closed the connection during the handshake"
+            };
         HandshakeError::Cut(Error::new(ErrorKind::Connection, message).with_source(cause))
     }
 }

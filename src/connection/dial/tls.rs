@@ -6,12 +6,26 @@ use rustls::{
     AlertDescription, CertificateError, ClientConfig, RootCertStore,
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
 };
-use tokio_rustls::TlsConnector;
+use tokio::net::TcpStream;
+use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use super::{transport, transport::Transport};
+use super::{
+    transport,
+    transport::{Socket, Transport},
+};
 use crate::{Address, Config, Error, ErrorKind, Result, Tls, config::Pem};
 
 pub(super) type Name = ServerName<'static>;
+
+impl Socket for TlsStream<TcpStream> {
+    fn tcp(&self) -> Option<&TcpStream> {
+        Some(self.get_ref().0)
+    }
+
+    fn is_tls(&self) -> bool {
+        true
+    }
+}
 
 pub(super) struct TlsDialer {
     connector: TlsConnector,
@@ -46,7 +60,7 @@ impl TlsDialer {
         for name in names {
             let socket = transport::tcp(address, config.keepalive).await?;
             match self.connector.connect(name.clone(), socket).await {
-                Ok(stream) => return Ok((Transport::Tls(Box::new(stream)), name)),
+                Ok(stream) => return Ok((Box::new(stream), name)),
                 Err(cause) if is_wrong_name(&cause) => mismatch = mismatch.or(Some(cause)),
                 Err(cause) => return Err(failed(cause)),
             }

@@ -1,17 +1,11 @@
 //! The byte stream to a server, and how a plain one is opened.
 
-use std::{
-    io::{self, IoSlice},
-    net::SocketAddr,
-    pin::Pin,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{io, net::SocketAddr, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
+    io::{AsyncRead, AsyncWrite},
     net::{TcpStream, lookup_host},
     time::sleep,
 };
@@ -25,46 +19,43 @@ const HEAD_START: Duration = Duration::from_millis(250);
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(30);
 
 /// Writes must be followed by a flush, since TLS holds back what the socket had no room for.
-pub(crate) enum Transport {
-    Tcp(TcpStream),
-    #[cfg(unix)]
-    Unix(tokio::net::UnixStream),
-    #[cfg(feature = "tls")]
-    Tls(Box<tokio_rustls::client::TlsStream<TcpStream>>),
-}
+pub(crate) type Transport = Box<dyn Socket>;
 
-impl Transport {
-    /// Whether a write that failed may have sent some of its bytes. One TLS write can take many
-    /// system calls, and reports only the error of the last.
-    pub(crate) fn may_write_and_fail(&self) -> bool {
-        match self {
-            #[cfg(feature = "tls")]
-            Self::Tls(_) => true,
-            _ => false,
-        }
+pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {
+    /// The TCP stream that carries it, if one does.
+    fn tcp(&self) -> Option<&TcpStream>;
+
+    fn is_tls(&self) -> bool {
+        false
     }
 
     /// After an ordinary close the kernel goes on delivering what was written, for minutes.
-    pub(crate) fn reset_on_close(&self) {
-        let socket = match self {
-            Self::Tcp(socket) => socket,
-            #[cfg(unix)]
-            Self::Unix(_) => return,
-            #[cfg(feature = "tls")]
-            Self::Tls(stream) => stream.get_ref().0,
-        };
+    fn reset_on_close(&self) {
         // It fails only on a socket that is closed already.
-        drop(SockRef::from(socket).set_linger(Some(Duration::ZERO)));
+        drop(self.tcp().map(|tcp| SockRef::from(tcp).set_linger(Some(Duration::ZERO))));
     }
+}
 
-    /// Opens a stream without TLS.
-    pub(super) async fn plain(address: &Address, keepalive: bool) -> Result<Self> {
-        #[cfg(unix)]
-        if let Some(path) = address.path() {
-            return tokio::net::UnixStream::connect(path).await.map(Self::Unix).map_err(refused);
-        }
-        tcp(address, keepalive).await.map(Self::Tcp)
+impl Socket for TcpStream {
+    fn tcp(&self) -> Option<&TcpStream> {
+        Some(self)
     }
+}
+
+#[cfg(unix)]
+impl Socket for tokio::net::UnixStream {
+    fn tcp(&self) -> Option<&TcpStream> {
+        None
+    }
+}
+
+/// Opens a stream without TLS.
+pub(super) async fn plain(address: &Address, keepalive: bool) -> Result<Transport> {
+    #[cfg(unix)]
+    if let Some(path) = address.path() {
+        return Ok(Box::new(tokio::net::UnixStream::connect(path).await.map_err(refused)?));
+    }
+    Ok(Box::new(tcp(address, keepalive).await?))
 }
 
 /// Resolves the host afresh and connects to the first of its addresses that accepts.
@@ -103,60 +94,4 @@ async fn first_to_accept(targets: Vec<SocketAddr>) -> io::Result<TcpStream> {
 
 fn refused(cause: io::Error) -> Error {
     Error::new(ErrorKind::Connection, "cannot connect").with_source(cause)
-}
-
-macro_rules! on_stream {
-    ($transport:expr, $stream:ident => $call:expr) => {
-        match $transport {
-            Transport::Tcp($stream) => $call,
-            #[cfg(unix)]
-            Transport::Unix($stream) => $call,
-            #[cfg(feature = "tls")]
-            Transport::Tls($stream) => $call,
-        }
-    };
-}
-
-impl AsyncRead for Transport {
-    #[inline]
-    fn poll_read(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        on_stream!(self.get_mut(), stream => Pin::new(stream).poll_read(cx, buf))
-    }
-}
-
-impl AsyncWrite for Transport {
-    #[inline]
-    fn poll_write(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        on_stream!(self.get_mut(), stream => Pin::new(stream).poll_write(cx, buf))
-    }
-
-    #[inline]
-    fn poll_write_vectored(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bufs: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        on_stream!(self.get_mut(), stream => Pin::new(stream).poll_write_vectored(cx, bufs))
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        on_stream!(self, stream => stream.is_write_vectored())
-    }
-
-    #[inline]
-    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        on_stream!(self.get_mut(), stream => Pin::new(stream).poll_flush(cx))
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        on_stream!(self.get_mut(), stream => Pin::new(stream).poll_shutdown(cx))
-    }
 }

@@ -10,16 +10,13 @@ use super::state::ClusterState;
 use crate::{
     Address, Error, ErrorKind, Result,
     connection::stranger,
-    consistency::{Layout, LayoutMember},
     discovery::{
-        detect::{HEDGE, unreachable},
         probe::Prober,
-        queries::Queries,
-        replication::LayoutUpdate,
+        queries::{HEDGE, Queries, unreachable},
     },
     node::{Node, NodeRegistry},
     resp, slot,
-    topology::{Review, SlotMap},
+    topology::{Layout, LayoutMember, LayoutUpdate, Review, SlotMap},
 };
 
 /// The most nodes that one refresh asks, and the most maps that it compares.

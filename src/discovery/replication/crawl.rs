@@ -3,104 +3,68 @@
 use tokio::time::Instant;
 
 use super::{
-    group::{AddressSource, KnownAddress, ReplicationGroup},
+    group::ReplicationGroup,
+    known::AddressSource,
     membership::{Evidence, Responder},
 };
 use crate::{
     Address,
-    discovery::{
-        probe::{Presence, ProbeHistory},
-        trust::FORGET_AFTER,
-    },
+    discovery::probe::{Presence, ProbeHistory},
     topology::ServerInfo,
 };
 
-/// Bounds the connections that servers' announcements can cause.
-const MAX_ADDRESSES: usize = 1024;
-
-impl ReplicationGroup {
-    /// Returns whether the address is new.
-    pub(super) fn add(
-        &mut self,
-        address: &Address,
-        origin: AddressSource,
-        relevant: Instant,
-    ) -> bool {
-        if let Some(known) = self.known.get_mut(address) {
-            known.origin = known.origin.min(origin);
-            known.relevant = known.relevant.max(relevant);
-            return false;
-        }
-        let has_room = self.known.len() < MAX_ADDRESSES || origin <= AddressSource::Explicit;
-        has_room
-            && self.known.insert(address.clone(), KnownAddress::new(origin, relevant)).is_none()
+/// Confirms what the latest answers allow, and returns the new addresses that they lead to.
+/// `locate` turns an address that the first announced into one that can be dialled.
+pub(crate) fn crawl(
+    group: &mut ReplicationGroup,
+    probes: &ProbeHistory,
+    now: Instant,
+    locate: impl Fn(&Address, &Address) -> Address,
+) -> Vec<Address> {
+    confirm_members(group, probes, now);
+    let mut leads = Vec::new();
+    let evidence = Evidence { group, probes, now };
+    for Responder { address, known, seen } in evidence.answers().filter(|it| it.known.trusted) {
+        // What a server names after it has left the group is forgotten along with it.
+        let relevant = if known.is_given() { now } else { known.relevant };
+        let info = &seen.report.info;
+        let replicas = info.replicas.iter().filter(|_| !group.explicit);
+        leads.extend(replicas.map(|it| (it.address.clone(), AddressSource::Listed, relevant)));
+        let upstreams = upstreams(info, probes, now, |announced| locate(address, announced));
+        leads.extend(upstreams.into_iter().map(|(address, origin)| (address, origin, relevant)));
     }
+    leads.retain(|(address, origin, relevant)| group.add(address, *origin, *relevant));
+    leads.into_iter().map(|(address, ..)| address).collect()
+}
 
-    /// Confirms what the latest answers allow, and returns the new addresses that they lead to.
-    /// `locate` turns an address that the first announced into one that can be dialled.
-    pub(crate) fn crawl(
-        &mut self,
-        probes: &ProbeHistory,
-        now: Instant,
-        locate: impl Fn(&Address, &Address) -> Address,
-    ) -> Vec<Address> {
-        self.confirm_members(probes, now);
-        let mut leads = Vec::new();
-        let evidence = Evidence { group: self, probes, now };
-        for Responder { address, known, seen } in evidence.answers().filter(|it| it.known.trusted) {
-            // What a server names after it has left the group is forgotten along with it.
-            let relevant = if known.is_given() { now } else { known.relevant };
-            let info = &seen.report.info;
-            let replicas = info.replicas.iter().filter(|_| !self.explicit);
-            leads.extend(replicas.map(|it| (it.address.clone(), AddressSource::Listed, relevant)));
-            let upstreams = upstreams(info, probes, now, |announced| locate(address, announced));
-            leads
-                .extend(upstreams.into_iter().map(|(address, origin)| (address, origin, relevant)));
-        }
-        leads.retain(|(address, origin, relevant)| self.add(address, *origin, *relevant));
-        leads.into_iter().map(|(address, ..)| address).collect()
-    }
-
-    /// Works out afresh which addresses lead to servers of the group.
-    fn confirm_members(&mut self, probes: &ProbeHistory, now: Instant) {
-        for (address, known) in &mut self.known {
-            known.trusted = false;
-            let answer =
-                probes.current(address, now).map(|seen| Responder { address, known, seen });
-            self.trust.note(address, &answer.map_or_else(Vec::new, |answer| answer.ids()));
-            if answer
-                .is_some_and(|it| it.is_a_copy() && self.trust.knows(&Vec::from_iter(it.runs())))
-            {
-                self.trust.note_capture(address);
-            }
-        }
-        loop {
-            let evidence = Evidence { group: self, probes, now };
-            let confirmed =
-                evidence.answers().filter(|it| !it.known.trusted && evidence.vouches_for(*it));
-            let confirmed: Vec<_> = confirmed.map(|answer| answer.address.clone()).collect();
-            if confirmed.is_empty() {
-                return;
-            }
-            for address in &confirmed {
-                if let Some((known, seen)) = self.known.get_mut(address).zip(probes.last(address)) {
-                    let (info, sent) = (&seen.report.info, seen.report.sent);
-                    (known.trusted, known.identity, known.confirmed) =
-                        (true, info.identity(), Some(sent));
-                    let answer = Responder { address, known, seen };
-                    let history = info.replid.filter(|_| !answer.kept_its_upstream());
-                    self.trust.extend(answer.runs().chain(history), now);
-                }
-            }
+/// Works out afresh which addresses lead to servers of the group.
+fn confirm_members(group: &mut ReplicationGroup, probes: &ProbeHistory, now: Instant) {
+    for (address, known) in &mut group.known {
+        known.trusted = false;
+        let answer = probes.current(address, now).map(|seen| Responder { address, known, seen });
+        group.trust.note(address, &answer.map_or_else(Vec::new, |answer| answer.ids()));
+        if answer.is_some_and(|it| it.is_a_copy() && group.trust.knows(&Vec::from_iter(it.runs())))
+        {
+            group.trust.note_capture(address);
         }
     }
-
-    pub(super) fn forget(&mut self, now: Instant) {
-        // While there is no primary, any address may be the way back to the group.
-        if self.current.as_ref().is_some_and(|current| current.lost.is_none()) {
-            self.known.retain(|_, known| {
-                known.is_given() || now.saturating_duration_since(known.relevant) < FORGET_AFTER
-            });
+    loop {
+        let evidence = Evidence { group, probes, now };
+        let confirmed =
+            evidence.answers().filter(|it| !it.known.trusted && evidence.vouches_for(*it));
+        let confirmed: Vec<_> = confirmed.map(|answer| answer.address.clone()).collect();
+        if confirmed.is_empty() {
+            return;
+        }
+        for address in &confirmed {
+            if let Some((known, seen)) = group.known.get_mut(address).zip(probes.last(address)) {
+                let (info, sent) = (&seen.report.info, seen.report.sent);
+                (known.trusted, known.identity, known.confirmed) =
+                    (true, info.identity(), Some(sent));
+                let answer = Responder { address, known, seen };
+                let history = info.replid.filter(|_| !answer.kept_its_upstream());
+                group.trust.extend(answer.runs().chain(history), now);
+            }
         }
     }
 }

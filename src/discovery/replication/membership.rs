@@ -5,7 +5,10 @@
 
 use tokio::time::Instant;
 
-use super::group::{AddressSource, KnownAddress, LastRole, ReplicationGroup};
+use super::{
+    group::ReplicationGroup,
+    known::{AddressSource, KnownAddress, LastRole},
+};
 use crate::{
     Address,
     discovery::{
@@ -55,6 +58,12 @@ impl<'a> Responder<'a> {
     pub(super) fn ids(&self) -> Vec<Id> {
         let ServerInfo { replid, replid2, .. } = *self.info();
         self.runs().filter(|_| !self.is_a_copy()).chain(replid).chain(replid2).collect()
+    }
+
+    /// Dragonfly's admin port takes commands without a password, and is not meant for data.
+    pub(super) fn is_admin_port(&self) -> bool {
+        let client_port = self.seen.report.info.port;
+        matches!(self.known.origin, AddressSource::DragonflyUpstream(port) if client_port.is_some_and(|it| it != port))
     }
 }
 

@@ -4,13 +4,14 @@
 //! the group (`membership`), and holds the `election`.
 
 mod crawl;
+mod decide;
 mod election;
 mod group;
+mod known;
 mod membership;
 mod snapshot;
 mod source;
 
-pub(crate) use self::{
-    group::{CurrentPrimary, LayoutUpdate, ReplicationGroup},
-    source::ReplicationSource,
-};
+#[cfg(test)]
+pub(crate) use self::{crawl::crawl, decide::decide_layout};
+pub(crate) use self::{group::ReplicationGroup, known::CurrentPrimary, source::ReplicationSource};

@@ -8,14 +8,14 @@ use tokio::time::Instant;
 
 use super::{
     election::{Authority, Claimant, ElectionInput, Holdouts, PrimaryState, Standing},
-    group::{AddressSource, KnownAddress, LastRole, ReplicationGroup},
+    group::ReplicationGroup,
+    known::{AddressSource, KnownAddress, LastRole},
     membership::{Evidence, Responder},
 };
 use crate::{
     Address,
-    consistency::LayoutMember,
     discovery::probe::{LastReport, Presence, ProbeHistory, Report},
-    topology::{Id, ServerInfo},
+    topology::{Id, LayoutMember, ServerInfo},
 };
 
 /// How long a member that stopped answering, and that nobody lists, is still shown.
@@ -32,14 +32,6 @@ pub(super) struct GroupSnapshot<'a> {
 
 /// The addresses of one process, best first.
 struct Process<'a>(Vec<Responder<'a>>);
-
-impl Responder<'_> {
-    /// Dragonfly's admin port takes commands without a password, and is not meant for data.
-    fn is_admin_port(&self) -> bool {
-        let client_port = self.seen.report.info.port;
-        matches!(self.known.origin, AddressSource::DragonflyUpstream(port) if client_port.is_some_and(|it| it != port))
-    }
-}
 
 impl<'a> Process<'a> {
     fn address(&self) -> &'a Address {

@@ -5,7 +5,7 @@ use std::{future::pending, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::group::{LayoutUpdate, ReplicationGroup};
+use super::{crawl::crawl, decide::decide_layout, group::ReplicationGroup};
 use crate::{
     Address, Config, Result,
     discovery::{
@@ -13,6 +13,7 @@ use crate::{
         sentinel::Sentinels,
     },
     node::NodeRegistry,
+    topology::LayoutUpdate,
 };
 
 /// The time between redials of the seeds, which grows while the group stays unsettled.
@@ -54,12 +55,12 @@ impl ReplicationSource {
         let mut wave: Vec<_> = self.group.addresses().cloned().collect();
         while !wave.is_empty() {
             prober.ask(&wave).await;
-            wave = self
-                .group
-                .crawl(&prober.probes, Instant::now(), |from, to| locate(&self.config, from, to));
+            wave = crawl(&mut self.group, &prober.probes, Instant::now(), |from, to| {
+                locate(&self.config, from, to)
+            });
         }
         let now = Instant::now();
-        let decision = self.group.decide(&prober.probes, now);
+        let decision = decide_layout(&mut self.group, &prober.probes, now);
         prober.retain(self.group.addresses());
         if decision.settled {
             self.redial_gap = FIRST_REDIAL_GAP;

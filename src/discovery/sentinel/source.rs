@@ -1,37 +1,25 @@
-//! Asks the sentinels who the primary is, and listens for their failovers.
-//! An event only prompts the question.
+//! Asks the sentinels who the primary is.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    sync::Notify,
-    task::AbortHandle,
-    time::Instant,
-};
+use tokio::{sync::Notify, time::Instant};
 
-use super::opinions::SentinelReport;
+use super::{events::SentinelEvents, opinions::SentinelReport};
 use crate::{
     Address, Config, Error, ErrorKind, Result,
-    connection::Dialer,
+    connection::Connector,
     convert::decode,
     discovery::{
-        detect::{HEDGE, unreachable},
         probe::locate,
-        queries::Queries,
+        queries::{HEDGE, Queries, unreachable},
         replication::ReplicationGroup,
         trust::FORGET_AFTER,
     },
-    node::{Node, NodeRegistry},
-    resp::{Args, Output},
+    node::Node,
     topology::{Id, endpoint},
 };
-
-/// The leader promotes a replica a moment after `+elected-leader`, and starts to name it with
-/// `+promoted-slave`. Its `+switch-master` comes only after the replicas have been re-pointed.
-const SUBSCRIBE: [&str; 4] = ["SUBSCRIBE", "+elected-leader", "+promoted-slave", "+switch-master"];
 
 /// The states of a failover from its leader's election until that sees the promotion.
 const PROMOTING: [&str; 3] = ["select_slave", "send_slaveof_noone", "wait_promotion"];
@@ -47,7 +35,7 @@ const MAX_SENTINELS: usize = 32;
 pub(crate) struct Sentinels {
     /// The settings of the servers, whose address mapper applies to what sentinels announce.
     config: Arc<Config>,
-    registry: Arc<NodeRegistry>,
+    connector: Connector,
     service: Arc<str>,
     known: BTreeMap<Address, Sentinel>,
     queries: Queries<Result<SentinelReply>>,
@@ -58,7 +46,7 @@ pub(crate) struct Sentinels {
 struct Sentinel {
     node: Arc<Node>,
     /// The subscription, which is opened once the sentinel has answered.
-    events: Option<EventTask>,
+    events: Option<SentinelEvents>,
     /// When it last answered as one of ours.
     answered: Instant,
 }
@@ -68,20 +56,11 @@ struct SentinelReply {
     peers: Vec<Address>,
 }
 
-/// Ends the listening task when dropped.
-struct EventTask(AbortHandle);
-
-impl Drop for EventTask {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
-
 impl Sentinels {
     pub(crate) fn new(config: &Arc<Config>, service: &str) -> Result<Self> {
         let mut sentinels = Self {
             config: config.clone(),
-            registry: NodeRegistry::new(config.for_sentinels())?,
+            connector: Connector::new(config.for_sentinels())?,
             service: service.into(),
             known: BTreeMap::new(),
             queries: Queries::new(),
@@ -141,7 +120,7 @@ impl Sentinels {
 
     fn add(&mut self, address: &Address) {
         let sentinel = || Sentinel {
-            node: self.registry.node(address),
+            node: Arc::new(Node::outside(address, &self.connector)),
             events: None,
             answered: Instant::now(),
         };
@@ -166,31 +145,14 @@ impl Sentinels {
             }
         };
         sentinel.answered = now;
-        if sentinel.events.as_ref().is_none_or(|events| events.0.is_finished()) {
-            let listen =
-                listen(self.registry.connector().dialer.clone(), from.clone(), self.bell.clone());
-            sentinel.events = Some(EventTask(tokio::spawn(listen).abort_handle()));
-        }
+        let open = || SentinelEvents::new(&self.connector, from, self.bell.clone());
+        sentinel.events.get_or_insert_with(open).keep_up();
         let room = MAX_SENTINELS.saturating_sub(self.known.len());
         let peers: Vec<_> =
             peers.iter().filter(|peer| !self.known.contains_key(peer)).take(room).collect();
         peers.into_iter().for_each(|peer| self.add(peer));
         Ok(())
     }
-}
-
-/// Rings `bell` whenever the sentinel sends anything, until the connection ends. The next poll that
-/// the sentinel answers starts this again.
-async fn listen(dialer: Arc<Dialer>, address: Address, bell: Arc<Notify>) -> Option<()> {
-    let (mut socket, _) = Box::pin(dialer.dial(&address)).await.ok()?;
-    let mut subscribe = Output::default();
-    subscribe.push(&Args::of(SUBSCRIBE));
-    socket.write_all_buf(&mut subscribe).await.ok()?;
-    socket.flush().await.ok()?;
-    while socket.read(&mut [0; 512]).await.ok()? > 0 {
-        bell.notify_one();
-    }
-    None
 }
 
 async fn ask(

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use crate::{
     Address, WriteToken,
-    consistency::{LagTracker, Layout, LayoutMember, Position, ShardLayout},
+    consistency::{LagTracker, Position},
     discovery::probe::{ProbeHistory, Report},
     topology::{Listed, *},
 };

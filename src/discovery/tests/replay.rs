@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::{Address, Reader, consistency::LayoutMember, topology::*};
+use crate::{Address, Reader, topology::*};
 
 fn capture(server: &str, name: &str) -> Bytes {
     let path = format!("{}/tests/captures/{server}/{name}.resp", env!("CARGO_MANIFEST_DIR"));

@@ -12,9 +12,13 @@ use tokio::time::Instant;
 use super::world::{State, World, Write};
 use crate::{
     Health, Member,
-    consistency::{Assessment, LagTracker, Layout, WriteStamps},
-    discovery::{probe::ProbeHistory, replication::ReplicationGroup},
+    consistency::{Assessment, LagTracker, WriteStamps},
+    discovery::{
+        probe::ProbeHistory,
+        replication::{ReplicationGroup, crawl, decide_layout},
+    },
     node::{Candidate, Choice, choose},
+    topology::Layout,
 };
 
 const MAX_LAG: Duration = Duration::from_secs(1);
@@ -66,9 +70,9 @@ pub(super) fn scan(
         for address in &wave {
             probes.record(address, world.probe(world.index(address), epoch));
         }
-        wave = group.crawl(probes, world.now, |_, announced| announced.clone());
+        wave = crawl(group, probes, world.now, |_, announced| announced.clone());
     }
-    group.decide(probes, world.now).layout
+    decide_layout(group, probes, world.now).layout
 }
 
 impl Run<'_> {

@@ -10,9 +10,8 @@ use tokio::time::Instant;
 use super::{simulation::schedules, world::State};
 use crate::{
     Address,
-    consistency::LayoutMember,
     discovery::cluster::ClusterState,
-    topology::{ClusterIds, Id, Review, SlotMap},
+    topology::{ClusterIds, Id, LayoutMember, Review, SlotMap},
 };
 
 const SHARDS: usize = 3;

@@ -13,7 +13,6 @@ use std::{any::Any, fmt, sync::Arc, time::Duration};
 
 use smallvec::SmallVec;
 
-pub use self::options::CacheAsideBuilder;
 use self::{
     entry::{Content, Entry, Stamp, Version},
     flights::{Flights, Role},
@@ -93,10 +92,6 @@ impl<V: ToArg + FromReply + Clone> CacheAside<V> {
         let settings =
             Settings { prefix: prefix.into(), ttl, jitter: 0.1, budget, last_write_wins: false };
         CacheAsideBuilder { redis: redis.clone(), settings, version: None }
-    }
-
-    fn new(CacheAsideBuilder { redis, settings, version }: CacheAsideBuilder<V>) -> Self {
-        Self { store: Store::new(redis, settings), flights: Arc::new(Flights::new()), version }
     }
 
     /// The cached value, or else what `load` gives, which is then cached.
@@ -299,5 +294,79 @@ impl<V: Clone> Drop for Writing<'_, V> {
 impl<V> fmt::Debug for CacheAside<V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("CacheAside").field(&self.store.settings).finish()
+    }
+}
+
+/// Sets up a [`CacheAside`], which has an example.
+///
+/// ```no_run
+/// use keyway::patterns::CacheAside;
+///
+/// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
+/// let names = CacheAside::<String>::builder(&redis, "name:").jitter(0.2).build()?;
+/// # Ok(()) }
+/// ```
+#[must_use = "call `build`"]
+pub struct CacheAsideBuilder<V> {
+    redis: Client,
+    settings: Settings,
+    version: Option<fn(&V) -> u64>,
+}
+
+impl<V: ToArg + FromReply + Clone> CacheAsideBuilder<V> {
+    /// The longest that a value stays, from 1 ms to 10 years. The default is 5 minutes.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.settings.ttl = ttl;
+        self
+    }
+
+    /// The greatest share, from 0 to 1, that is cut at random from each value's TTL, so that values
+    /// stored together do not expire together. The default is 0.1.
+    pub fn jitter(mut self, share: f64) -> Self {
+        self.settings.jitter = share;
+        self
+    }
+
+    /// How long to wait for one answer from Redis before doing without. The default is 100 ms.
+    pub fn budget(mut self, budget: Duration) -> Self {
+        self.settings.budget = budget;
+        self
+    }
+
+    /// Makes every put and load a versioned one, which never replaces a newer version. `version`
+    /// reads the number that the database raises with each commit to the row. It must never go
+    /// down for a key, even when the row is deleted and made again.
+    pub fn versioned_by(mut self, version: fn(&V) -> u64) -> Self {
+        self.version = Some(version);
+        self
+    }
+
+    /// Makes a put store its value in a cache without versions, where it otherwise only empties the
+    /// entry. Use it only if the puts to a key cannot race: when two arrive in the opposite order
+    /// of their commits, the older row is served until its TTL ends.
+    pub fn last_write_wins(mut self) -> Self {
+        self.settings.last_write_wins = true;
+        self
+    }
+
+    /// Makes the cache, without calling Redis.
+    ///
+    /// # Errors
+    ///
+    /// When a setting is out of range.
+    pub fn build(self) -> Result<CacheAside<V>> {
+        self.settings.validate()?;
+        let Self { redis, settings, version } = self;
+        Ok(CacheAside {
+            store: Store::new(redis, settings),
+            flights: Arc::new(Flights::new()),
+            version,
+        })
+    }
+}
+
+impl<V> fmt::Debug for CacheAsideBuilder<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("CacheAsideBuilder").field(&self.settings).finish()
     }
 }

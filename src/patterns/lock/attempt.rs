@@ -3,16 +3,18 @@
 
 use std::{
     hash::{BuildHasher, RandomState},
-    sync::{LazyLock, atomic::Ordering::Relaxed},
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use bytes::Bytes;
 use tokio::time::{Instant, sleep};
 
-use super::Lock;
 use crate::{
-    Result, Script,
+    Client, Result, Script,
     patterns::{errors, errors::foreign},
     time::Backoff,
 };
@@ -47,7 +49,7 @@ pub(super) enum Holder {
 }
 
 pub(super) struct LockAttempt {
-    pub(super) lock: Lock,
+    pub(super) lock: LockSettings,
     owner: u128,
     /// The token in the last answer.
     pub(super) token: u64,
@@ -56,7 +58,7 @@ pub(super) struct LockAttempt {
 }
 
 impl LockAttempt {
-    pub(super) fn new(lock: &Lock) -> Self {
+    pub(super) fn new(lock: &LockSettings) -> Self {
         // These are keyed from the system's randomness, and a program cannot seed them.
         let random = || u128::from(RandomState::new().hash_one(std::process::id()));
         let owner = random() << 64 | random();
@@ -64,7 +66,7 @@ impl LockAttempt {
     }
 
     pub(super) async fn send(&mut self, step: Step) -> Result<Holder> {
-        let Lock { redis, key, lease, highest } = &self.lock;
+        let LockSettings { redis, key, lease, highest } = &self.lock;
         let step = match step {
             Step::Acquire => "acquire",
             Step::Extend => "extend",
@@ -111,4 +113,14 @@ impl Drop for LockAttempt {
             });
         }
     }
+}
+
+/// What every attempt on one lock needs.
+#[derive(Clone)]
+pub(super) struct LockSettings {
+    pub(super) redis: Client,
+    pub(super) key: Bytes,
+    pub(super) lease: Duration,
+    /// The greatest token that this handle and its clones have seen.
+    pub(super) highest: Arc<AtomicU64>,
 }

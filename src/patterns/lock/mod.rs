@@ -4,18 +4,14 @@ mod attempt;
 mod guard;
 mod lease;
 
-use std::{
-    fmt,
-    sync::{Arc, atomic::AtomicU64},
-    time::Duration,
-};
+use std::{fmt, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use tokio::time::{Instant, sleep};
 
 pub use self::guard::{LockGuard, Loss};
 use self::{
-    attempt::{Holder, LockAttempt, Step},
+    attempt::{Holder, LockAttempt, LockSettings, Step},
     lease::Lease,
 };
 use crate::{Client, Error, ErrorKind, Outcome, Result, error::refuses_only_writes, time::Backoff};
@@ -49,30 +45,24 @@ const RESOLUTION: Duration = Duration::from_secs(5);
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Lock {
-    redis: Client,
-    key: Bytes,
-    lease: Duration,
-    /// The greatest token that this handle and its clones have seen.
-    highest: Arc<AtomicU64>,
-}
+pub struct Lock(LockSettings);
 
 impl Lock {
     /// The lock that is stored at `key`. It is not reentrant: each acquire is a new contender.
     pub fn new(redis: &Client, key: impl AsRef<[u8]>) -> Self {
-        Self {
+        Self(LockSettings {
             redis: redis.clone(),
             key: Bytes::copy_from_slice(key.as_ref()),
             lease: Duration::from_secs(10),
             highest: Arc::default(),
-        }
+        })
     }
 
     /// How long the lock outlives a holder that has died, from 30 ms to a day. The default is 10 s.
     /// A live holder extends it each time a third has passed.
     #[must_use]
     pub fn lease(self, lease: Duration) -> Self {
-        Self { lease, ..self }
+        Self(LockSettings { lease, ..self.0 })
     }
 
     /// Takes the lock if it is free, and gives `None` if it is held.
@@ -94,18 +84,18 @@ impl Lock {
     /// When Redis is still out of reach or out of memory after `wait`, the key holds other data, or
     /// the lease is out of range.
     pub async fn acquire(&self, wait: Duration) -> Result<Option<LockGuard>> {
-        if !(SHORTEST_LEASE..=LONGEST_LEASE).contains(&self.lease) {
+        if !(SHORTEST_LEASE..=LONGEST_LEASE).contains(&self.0.lease) {
             return Err(Error::new(
                 ErrorKind::Config,
                 "a lock's lease must be from 30 ms to a day",
             ));
         }
-        let (started, mut attempt) = (Instant::now(), LockAttempt::new(self));
+        let (started, mut attempt) = (Instant::now(), LockAttempt::new(&self.0));
         // Whether a request may have taken the lock, or may yet.
         let mut unresolved = false;
         let mut failures = 1_u32;
         loop {
-            let lease = Lease::start(self.lease);
+            let lease = Lease::start(self.0.lease);
             attempt.exposed = true;
             let answer = attempt.send(Step::Acquire).await;
             let (outcome, grace) = match answer {
@@ -145,6 +135,6 @@ impl Lock {
 
 impl fmt::Debug for Lock {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Lock").field("lease", &self.lease).finish_non_exhaustive()
+        f.debug_struct("Lock").field("lease", &self.0.lease).finish_non_exhaustive()
     }
 }

@@ -1,0 +1,151 @@
+//! What a connection's handle, its callers and its task all refer to.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    task::{Context, Poll, Waker},
+};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::{runtime::Handle, sync::Notify};
+
+use super::{
+    abandoned::Abandoned,
+    dial::{Dialer, ServerHello},
+    queue,
+    queue::{CloseRequest, ConnectionState, Queue},
+};
+use crate::{Address, Config, Error, ErrorKind, Result, resp};
+
+/// Hears what happens on a connection besides replies. Called from the connection's task, so it
+/// must not block.
+pub(crate) trait Listener: Send + Sync + 'static {
+    /// A socket is ready for commands.
+    fn opened(&self, _hello: &ServerHello) {}
+
+    /// The socket that was ready is gone. `cause` is `None` when that was asked for.
+    fn closed(&self, _cause: Option<&Error>) {}
+
+    /// The server owes replies and has gone quiet.
+    fn stalled(&self) {}
+
+    /// This many commands were handed to the socket.
+    fn sent(&self, _commands: usize) {}
+
+    /// Pushes, in order. They are delivered before the replies read with them.
+    fn receive(&self, _frames: &[Bytes]) {}
+
+    /// Takes the place of `receive` on a [`ConnectionKind::Subscriber`]. It gets every frame, in order, and
+    /// puts one in `replies` for each command that has been answered.
+    fn sift(&self, _frames: &[Bytes], _replies: &mut Vec<Bytes>) {}
+
+    /// Whether a [`ConnectionKind::Subscriber`] may read on. A pause must be shorter than a stall.
+    fn poll_ready(&self, _cx: &mut Context<'_>) -> Poll<()> {
+        Poll::Ready(())
+    }
+}
+
+/// How a connection is used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ConnectionKind {
+    /// Shared by many callers: watched, pinged when idle and redialled for ever.
+    Shared,
+    /// Like `Shared`, but its listener says which frames are replies. It is full while any batch
+    /// is in flight, its own PING included, so that the listener knows whose an error is.
+    Subscriber,
+    /// Carries one caller's state, so it has one socket and sends nothing of its own.
+    Exclusive,
+}
+
+/// What every connection of a client is made from.
+#[derive(Clone)]
+pub(crate) struct Connector {
+    pub(crate) dialer: Arc<Dialer>,
+    pub(crate) abandoned: Arc<Abandoned>,
+    /// Tasks run where the client was made, whichever runtime first uses a connection.
+    pub(crate) runtime: Handle,
+}
+
+impl Connector {
+    pub(crate) fn new(config: Config) -> Result<Self> {
+        let runtime = Handle::try_current()
+            .map_err(|_| Error::new(ErrorKind::Usage, "keyway needs a tokio runtime"))?;
+        let dialer = Arc::new(Dialer::new(Arc::new(config))?);
+        Ok(Self { dialer, abandoned: Arc::new(Abandoned::new()), runtime })
+    }
+}
+
+pub(super) struct Shared {
+    pub(super) address: Address,
+    pub(super) kind: ConnectionKind,
+    pub(super) connector: Connector,
+    pub(super) listener: Arc<dyn Listener>,
+    pub(super) queue: Mutex<Queue>,
+    /// Copies of the queue's figures, so that routing takes no lock.
+    pub(super) load: AtomicUsize,
+    pub(super) responsive: AtomicBool,
+    /// A write whose caller has left may be unanswered.
+    pub(super) overdue: AtomicBool,
+    /// Tells callers that what the queue refused may now be taken, or never will.
+    pub(super) changed: Notify,
+    /// Tells the supervisor, between sockets, that it has orders or a caller is waiting.
+    pub(super) wanted: Notify,
+}
+
+impl Shared {
+    pub(super) fn request_close(
+        &self,
+        close_request: CloseRequest,
+        applies: impl FnOnce(&mut Queue) -> bool,
+    ) {
+        let mut queue = self.queue.lock();
+        if !applies(&mut queue) {
+            return;
+        }
+        if matches!(queue.state, ConnectionState::Unused) {
+            queue.state = ConnectionState::Ended(queue::closed());
+        }
+        queue.severed |= close_request == CloseRequest::Sever;
+        queue.close_request = queue.close_request.max(Some(close_request));
+        queue.give_up_if_closing();
+        let driver = queue.driver.take();
+        drop(queue);
+        driver.into_iter().for_each(Waker::wake);
+        self.wanted.notify_one();
+    }
+
+    /// Changes the queue's state and tells everybody who depends on it.
+    pub(super) fn update(&self, change: impl FnOnce(&mut Queue, &mut Vec<Waker>)) {
+        let mut callers = Vec::new();
+        let mut queue = self.queue.lock();
+        change(&mut queue, &mut callers);
+        let down = matches!(queue.state, ConnectionState::Down(_) | ConnectionState::Ended(_));
+        self.responsive.store(!down && !queue.stalled, Relaxed);
+        self.load.store(queue.load(), Relaxed);
+        self.overdue.store(queue.overdue_end > 0, Relaxed);
+        drop(queue);
+        callers.into_iter().for_each(Waker::wake);
+        self.changed.notify_waiters();
+    }
+
+    #[inline]
+    pub(super) fn is_message(&self, frame: &[u8]) -> bool {
+        resp::is_push(frame) || self.kind == ConnectionKind::Subscriber
+    }
+
+    #[cold]
+    pub(super) fn abandon(&self, waiter: usize) {
+        let mut queue = self.queue.lock();
+        queue.abandon(waiter);
+        self.overdue.fetch_or(queue.note_departure(), Relaxed);
+        // A connection that is draining may have been waiting for this caller alone.
+        let driver = if queue.close_request.is_some() { queue.driver.take() } else { None };
+        drop(queue);
+        if let Some(driver) = driver {
+            driver.wake();
+        }
+    }
+}

@@ -50,10 +50,10 @@ mod transaction;
 pub use address::Address;
 pub use client::{Client, Cluster, CommandFuture, ReplicationClient};
 pub use cmd::Script;
-pub use command::{Cmd, Command, ToArgs, cmd};
+pub use command::{Cmd, Command, cmd};
 pub use config::{Config, Consistency, Credentials, IntoConfig, Limits, Protocol, ReadFrom, Tls};
 pub use consistency::WriteToken;
-pub use convert::{ArgWriter, FieldWriter, FromReply, ToArg, ToFields, ToHash, Value};
+pub use convert::{ArgWriter, FieldWriter, FromReply, ToArg, ToArgs, ToFields, ToHash, Value};
 #[cfg(feature = "serde")]
 pub use convert::{Fields, Json};
 pub use error::{Error, ErrorKind, Outcome, Result};

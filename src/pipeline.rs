@@ -4,7 +4,7 @@ use std::{borrow::Cow, vec};
 
 use bytes::Bytes;
 
-use self::sealed::{Decoder, Frames, Requests};
+use self::sealed::{Decoder, Frames, Requests, Unpack};
 use crate::{
     Cmd, Command, Error, ErrorKind, Result, Value, command::Request, request::combined_outcome,
     resp::Reader,
@@ -22,29 +22,26 @@ use crate::{
 /// # let _: (i64, Vec<Option<String>>) = (visits, values);
 /// # Ok(()) }
 /// ```
-pub trait Commands: Sized {
+pub trait Commands: Unpack<Self::Replies, Self::Results> {
     /// The replies, when every command succeeded.
     type Replies;
     /// The same shape with a `Result` in the place of each reply.
     type Results;
-
-    #[doc(hidden)]
-    type Decoder: Send;
-    #[doc(hidden)]
-    fn unpack(self, requests: &mut Requests) -> Self::Decoder;
-    #[doc(hidden)]
-    fn unpack_all(all: Vec<Self>, requests: &mut Requests) -> Vec<Self::Decoder> {
-        all.into_iter().map(|commands| commands.unpack(requests)).collect()
-    }
-    #[doc(hidden)]
-    fn replies(decoder: Self::Decoder, frames: &mut Frames) -> Result<Self::Replies>;
-    #[doc(hidden)]
-    fn results(decoder: Self::Decoder, frames: &mut Frames) -> Self::Results;
 }
 
 /// Public only so that [`Commands`] can name them. Other crates cannot, which seals the trait.
 pub(crate) mod sealed {
     use super::*;
+
+    pub trait Unpack<Replies, Results>: Sized {
+        type Decoder: Send;
+        fn unpack(self, requests: &mut Requests) -> Self::Decoder;
+        fn unpack_all(all: Vec<Self>, requests: &mut Requests) -> Vec<Self::Decoder> {
+            all.into_iter().map(|commands| commands.unpack(requests)).collect()
+        }
+        fn replies(decoder: Self::Decoder, frames: &mut Frames) -> Result<Replies>;
+        fn results(decoder: Self::Decoder, frames: &mut Frames) -> Results;
+    }
 
     #[derive(Default)]
     pub struct Requests(pub(crate) Vec<Request>);
@@ -57,7 +54,6 @@ pub(crate) mod sealed {
     }
 }
 
-/// Runs `commands` and reads all the replies, or gives the first error.
 pub(crate) fn decode_each<C: Commands>(
     decoder: C::Decoder,
     frames: Vec<Result<Bytes>>,
@@ -97,6 +93,9 @@ impl<R> Decoder<R> {
 impl<R, Kind> Commands for Command<R, Kind> {
     type Replies = R;
     type Results = Result<R>;
+}
+
+impl<R, Kind> Unpack<R, Result<R>> for Command<R, Kind> {
     type Decoder = Decoder<R>;
 
     #[inline]
@@ -136,6 +135,9 @@ impl<R, Kind> Commands for Command<R, Kind> {
 impl Commands for Cmd {
     type Replies = Value;
     type Results = Result<Value>;
+}
+
+impl Unpack<Value, Result<Value>> for Cmd {
     type Decoder = Decoder<Value>;
 
     fn unpack(self, requests: &mut Requests) -> Self::Decoder {
@@ -154,13 +156,16 @@ impl Commands for Cmd {
 impl<C: Commands> Commands for Vec<C> {
     type Replies = Vec<C::Replies>;
     type Results = Vec<C::Results>;
+}
+
+impl<C: Commands> Unpack<Vec<C::Replies>, Vec<C::Results>> for Vec<C> {
     type Decoder = Vec<C::Decoder>;
 
     fn unpack(self, requests: &mut Requests) -> Self::Decoder {
         C::unpack_all(self, requests)
     }
 
-    fn replies(decoders: Self::Decoder, frames: &mut Frames) -> Result<Self::Replies> {
+    fn replies(decoders: Self::Decoder, frames: &mut Frames) -> Result<Vec<C::Replies>> {
         let mut replies = Vec::with_capacity(decoders.len());
         for decoder in decoders {
             replies.push(C::replies(decoder, frames)?);
@@ -168,7 +173,7 @@ impl<C: Commands> Commands for Vec<C> {
         Ok(replies)
     }
 
-    fn results(decoders: Self::Decoder, frames: &mut Frames) -> Self::Results {
+    fn results(decoders: Self::Decoder, frames: &mut Frames) -> Vec<C::Results> {
         decoders.into_iter().map(|decoder| C::results(decoder, frames)).collect()
     }
 }
@@ -176,20 +181,23 @@ impl<C: Commands> Commands for Vec<C> {
 impl<C: Commands, const N: usize> Commands for [C; N] {
     type Replies = [C::Replies; N];
     type Results = [C::Results; N];
+}
+
+impl<C: Commands, const N: usize> Unpack<[C::Replies; N], [C::Results; N]> for [C; N] {
     type Decoder = [C::Decoder; N];
 
     fn unpack(self, requests: &mut Requests) -> Self::Decoder {
         self.map(|commands| commands.unpack(requests))
     }
 
-    fn replies(decoders: Self::Decoder, frames: &mut Frames) -> Result<Self::Replies> {
+    fn replies(decoders: Self::Decoder, frames: &mut Frames) -> Result<[C::Replies; N]> {
         let replies = Vec::<C>::replies(decoders.into(), frames)?;
         Ok(replies
             .try_into()
             .unwrap_or_else(|_| unreachable!("each of the N decoders gave one reply")))
     }
 
-    fn results(decoders: Self::Decoder, frames: &mut Frames) -> Self::Results {
+    fn results(decoders: Self::Decoder, frames: &mut Frames) -> [C::Results; N] {
         decoders.map(|decoder| C::results(decoder, frames))
     }
 }
@@ -205,17 +213,20 @@ macro_rules! tuples {
         impl<$($C: Commands),*> Commands for ($($C,)*) {
             type Replies = ($($C::Replies,)*);
             type Results = ($($C::Results,)*);
+        }
+
+        impl<$($C: Commands),*> Unpack<($($C::Replies,)*), ($($C::Results,)*)> for ($($C,)*) {
             type Decoder = ($($C::Decoder,)*);
 
             fn unpack(self, requests: &mut Requests) -> Self::Decoder {
                 ($(self.$at.unpack(requests),)*)
             }
 
-            fn replies(decoders: Self::Decoder, frames: &mut Frames) -> Result<Self::Replies> {
+            fn replies(decoders: Self::Decoder, frames: &mut Frames) -> Result<($($C::Replies,)*)> {
                 Ok(($($C::replies(decoders.$at, frames)?,)*))
             }
 
-            fn results(decoders: Self::Decoder, frames: &mut Frames) -> Self::Results {
+            fn results(decoders: Self::Decoder, frames: &mut Frames) -> ($($C::Results,)*) {
                 ($($C::results(decoders.$at, frames),)*)
             }
         }

@@ -5,18 +5,18 @@
 
 include!("private.rs");
 
-use topology::{Info, Link};
+use topology::{LinkStatus, ServerInfo};
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
-    let Some(info) = Info::parse(text) else { return };
+    let Some(info) = ServerInfo::parse(text) else { return };
     assert!(info.replicas.len() <= 256);
     let listed = info.replicas.iter().map(|listed| &listed.address);
     listed.chain(&info.upstream).for_each(assert_usable);
-    if info.link != Link::Synced {
+    if info.link != LinkStatus::Synced {
         assert!(info.is_replica && info.offset.is_none());
     }
 
-    let followed_by = |more: &[u8]| Info::parse(&[text, b"\r\n", more].concat());
+    let followed_by = |more: &[u8]| ServerInfo::parse(&[text, b"\r\n", more].concat());
     assert_eq!(followed_by(b"role:master").as_ref(), Some(&info));
     assert_eq!(followed_by(b"role:slave\r\nnew_field:1").as_ref(), Some(&info));
 });

@@ -7,7 +7,7 @@ mod address;
 #[allow(dead_code, unused_imports)]
 #[path = "../../src/convert/mod.rs"]
 mod convert;
-#[allow(dead_code)]
+#[allow(dead_code, unused_imports)]
 #[path = "../../src/error/mod.rs"]
 mod error;
 #[allow(dead_code, unused_imports)]
@@ -25,6 +25,7 @@ use {
     address::Address,
     error::{Error, ErrorKind, Outcome, Result},
     keyway::{self as config, Limits},
+    resp::{Reader, Token},
 };
 
 /// An address from a server is dialled and logged, so it must be whole and plain text.

@@ -5,22 +5,7 @@
 
 include!("private.rs");
 
-#[allow(dead_code)]
-#[path = "../../src/routing/refusal.rs"]
-mod refusal;
-
-/// `refusal` imports these flags for a function that is not called here.
-mod command {
-    bitflags::bitflags! {
-        pub(crate) struct Flags: u8 {
-            const WRITE = 1;
-            const SCRIPT = 2;
-            const UNKNOWN = 4;
-        }
-    }
-}
-
-use refusal::Refusal;
+use error::Refusal;
 
 const SECRET: &str = "s3cr3t7k3y";
 

@@ -2,7 +2,7 @@
 
 use std::ops::RangeBounds;
 
-use super::vocabulary::*;
+use super::{ranges::write_index_range, vocabulary::*};
 
 kinds!(ArScanOptions: arscan, ArGrepOptions: argrep, ArLastOptions: arlastitems);
 
@@ -14,17 +14,17 @@ commands! {
         = "ARMGET".key(key).list(indices).or(EMPTY);
     /// The value at each index of a range.
     fn argetrange<T>(key: impl ToArg, range: impl RangeBounds<u64>) -> Vec<Option<T>>
-        = "ARGETRANGE".key(key).indices(range).or(EMPTY);
+        = "ARGETRANGE".key(key).with(write_indices, range).or(EMPTY);
     /// The values that are in a range, each after its index.
     fn arscan<T>(key: impl ToArg, range: impl RangeBounds<u64>) -> Vec<(u64, T)>, ArScanOptions
-        = "ARSCAN".key(key).indices(range).or(EMPTY);
+        = "ARSCAN".key(key).with(write_indices, range).or(EMPTY);
     /// The indices in a range whose values pass any of `tests`.
     fn argrep(
         key: impl ToArg,
         range: impl RangeBounds<u64>,
         tests: impl IntoIterator<Item = (TextTest, impl ToArg)>,
     ) -> Vec<u64>, ArGrepOptions
-        = "ARGREP".key(key).indices(range).pairs(tests).or(EMPTY);
+        = "ARGREP".key(key).with(write_indices, range).pairs(tests).or(EMPTY);
     /// Stores `values` from `index` on, and gives the number of places that were empty.
     fn arset(key: impl ToArg, index: u64, values: impl ToArgs) -> u64
         = "ARSET".key(key).arg(index).list(values).or(ZERO);
@@ -36,7 +36,7 @@ commands! {
         = "ARDEL".key(key).list(indices).or(ZERO);
     /// Empties each range, and gives the number of values that it held.
     fn ardelrange(key: impl ToArg, ranges: impl IntoIterator<Item = impl RangeBounds<u64>>) -> u64
-        = "ARDELRANGE".key(key).each(ranges, Request::index_range).or(ZERO);
+        = "ARDELRANGE".key(key).each(ranges, write_index_range).or(ZERO);
 
     /// Stores `values` at the array's cursor, and gives the last index used.
     fn arinsert(key: impl ToArg, values: impl ToArgs) -> u64 = "ARINSERT".key(key).list(values);
@@ -57,13 +57,13 @@ commands! {
     fn arcount(key: impl ToArg) -> u64 = "ARCOUNT".key(key);
     /// Folds the numbers in a range into one, if there are any.
     fn arop<T>(key: impl ToArg, range: impl RangeBounds<u64>, fold: Fold) -> Option<T>
-        = "AROP".key(key).indices(range).arg(fold).or(NIL);
+        = "AROP".key(key).with(write_indices, range).arg(fold).or(NIL);
     /// The number of values in a range.
     fn arop_used(key: impl ToArg, range: impl RangeBounds<u64>) -> u64
-        = "AROP".key(key).indices(range).word("USED").or(ZERO);
+        = "AROP".key(key).with(write_indices, range).word("USED").or(ZERO);
     /// The number of values in a range that equal `value`.
     fn arop_match(key: impl ToArg, range: impl RangeBounds<u64>, value: impl ToArg) -> u64
-        = "AROP".key(key).indices(range).named("MATCH", value).or(ZERO);
+        = "AROP".key(key).with(write_indices, range).named("MATCH", value).or(ZERO);
     /// The size and layout of an array, which must exist.
     fn arinfo(key: impl ToArg) -> ArrayInfo = "ARINFO".key(key);
     /// Like `arinfo`, with statistics that take a pass over the array.
@@ -158,8 +158,6 @@ records! {
     }
 }
 
-impl Request {
-    fn indices(&mut self, range: impl RangeBounds<u64>) {
-        self.each([range], Self::index_range);
-    }
+fn write_indices(request: &mut Request, range: impl RangeBounds<u64>) {
+    request.each([range], write_index_range);
 }

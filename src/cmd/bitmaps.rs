@@ -49,7 +49,7 @@ options! {
         /// Writes the integer that starts at bit `offset`, and gives what it was. A value that
         /// does not fit is refused, unless an earlier `overflow` says what to do with it.
         fn set(int: BitInt, offset: u64, value: i64)
-            = .named("SET", int).arg(offset).bit_field_value(int, value);
+            = .named("SET", int).arg(offset).with(write_bit_field_value, (int, value));
         /// Adds to the integer that starts at bit `offset`, and gives the new value.
         fn incrby(int: BitInt, offset: u64, amount: i64)
             = .named("INCRBY", int).arg(offset).arg(amount);
@@ -118,21 +118,19 @@ pub enum BitInt {
     Unsigned(u8),
 }
 
-impl Request {
-    fn bit_field_value(&mut self, int: BitInt, value: i64) {
-        let fits = match int {
-            BitInt::Signed(bits) => {
-                let magnitude = if value < 0 { !value } else { value };
-                i64::BITS - magnitude.leading_zeros() < bits.into()
-            }
-            BitInt::Unsigned(bits) => i64::BITS - value.leading_zeros() <= bits.into(),
-        };
-        self.require(
-            fits || self.has(Group::Overflow),
-            "the value does not fit its bit field; choose what happens to it with `overflow`",
-        );
-        self.arg(value);
-    }
+fn write_bit_field_value(request: &mut Request, (int, value): (BitInt, i64)) {
+    let fits = match int {
+        BitInt::Signed(bits) => {
+            let magnitude = if value < 0 { !value } else { value };
+            i64::BITS - magnitude.leading_zeros() < bits.into()
+        }
+        BitInt::Unsigned(bits) => i64::BITS - value.leading_zeros() <= bits.into(),
+    };
+    request.require(
+        fits || request.has(Group::Overflow),
+        "the value does not fit its bit field; choose what happens to it with `overflow`",
+    );
+    request.arg(value);
 }
 
 impl ToArg for BitInt {

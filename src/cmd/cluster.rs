@@ -49,7 +49,7 @@ commands! {
         = "CLUSTER DELSLOTS".list(slots).or(OK);
     /// Takes one step in moving a slot.
     fn cluster_setslot(slot: u16, state: SlotState<'_>) -> ()
-        = "CLUSTER SETSLOT".arg(slot).slot_state(state);
+        = "CLUSTER SETSLOT".arg(slot).with(write_slot_state, state);
 }
 
 options! {
@@ -73,6 +73,7 @@ options! {
 /// let abandon_migration = cmd::cluster_setslot(42, SlotState::Stable);
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum SlotState<'a> {
     /// Its keys are coming from that node.
     Importing(&'a str),
@@ -84,14 +85,12 @@ pub enum SlotState<'a> {
     Stable,
 }
 
-impl Request {
-    fn slot_state(&mut self, state: SlotState<'_>) {
-        match state {
-            SlotState::Importing(id) => self.named("IMPORTING", id),
-            SlotState::Migrating(id) => self.named("MIGRATING", id),
-            SlotState::Node(id) => self.named("NODE", id),
-            SlotState::Stable => self.word("STABLE"),
-        }
+fn write_slot_state(request: &mut Request, state: SlotState<'_>) {
+    match state {
+        SlotState::Importing(id) => request.named("IMPORTING", id),
+        SlotState::Migrating(id) => request.named("MIGRATING", id),
+        SlotState::Node(id) => request.named("NODE", id),
+        SlotState::Stable => request.word("STABLE"),
     }
 }
 

@@ -8,7 +8,7 @@ commands! {
     /// Puts each member at its point, and gives the number of new members.
     fn geoadd(key: impl ToArg, members: impl IntoIterator<Item = (impl ToArg, GeoPoint)>)
         -> u64, GeoAddOptions
-        = "GEOADD".key(key).options().each(members, Request::placed).or(ZERO);
+        = "GEOADD".key(key).options().each(members, write_placed).or(ZERO);
     /// Where each member is.
     fn geopos(key: impl ToArg, members: impl ToArgs) -> Vec<Option<GeoPoint>>
         = "GEOPOS".key(key).list(members).or(EMPTY);
@@ -20,11 +20,11 @@ commands! {
         = "GEODIST".key(key).arg(first).arg(second).arg(unit);
     /// The members within `area`.
     fn geosearch<T>(key: impl ToArg, area: &GeoArea) -> Vec<T>, GeoSearchOptions
-        = "GEOSEARCH".key(key).area(area);
+        = "GEOSEARCH".key(key).with(write_area, area);
     /// Stores the members within `area`, and gives their number.
     fn geosearchstore(destination: impl ToArg, key: impl ToArg, area: &GeoArea)
         -> u64, GeoSearchOptions
-        = "GEOSEARCHSTORE".key(destination).key(key).area(area);
+        = "GEOSEARCHSTORE".key(destination).key(key).with(write_area, area);
 }
 
 options! {
@@ -106,6 +106,7 @@ impl FromReply for GeoPoint {
 /// let nearby = GeoShape::Circle(5.0, GeoUnit::Kilometers);
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum GeoShape {
     /// A circle of this radius.
     Circle(f64, GeoUnit),
@@ -154,47 +155,45 @@ rows! {
     }
 }
 
-impl Request {
-    fn point(&mut self, point: &GeoPoint) {
-        self.arg(point.longitude);
-        self.arg(point.latitude);
-    }
+fn write_point(request: &mut Request, point: &GeoPoint) {
+    request.arg(point.longitude);
+    request.arg(point.latitude);
+}
 
-    fn placed(&mut self, (member, point): (impl ToArg, GeoPoint)) {
-        self.point(&point);
-        self.arg(member);
-    }
+fn write_placed(request: &mut Request, (member, point): (impl ToArg, GeoPoint)) {
+    write_point(request, &point);
+    request.arg(member);
+}
 
-    fn area(&mut self, area: &GeoArea) {
-        match area {
-            GeoArea::Around(centre, shape) => {
-                self.word("FROMLONLAT");
-                self.point(centre);
-                self.shape(*shape);
-            }
-            GeoArea::AroundMember(member, shape) => {
-                self.named("FROMMEMBER", member);
-                self.shape(*shape);
-            }
-            GeoArea::Polygon(corners) => {
-                self.require(corners.len() >= 3, "a polygon needs at least three corners");
-                self.named("BYPOLYGON", corners.len());
-                self.each(corners, Self::point);
-            }
+fn write_area(request: &mut Request, area: &GeoArea) {
+    match area {
+        GeoArea::Around(centre, shape) => {
+            request.word("FROMLONLAT");
+            write_point(request, centre);
+            write_shape(request, *shape);
+        }
+        GeoArea::AroundMember(member, shape) => {
+            request.named("FROMMEMBER", member);
+            write_shape(request, *shape);
+        }
+        GeoArea::Polygon(corners) => {
+            request.require(corners.len() >= 3, "a polygon needs at least three corners");
+            request.named("BYPOLYGON", corners.len());
+            request.each(corners, write_point);
         }
     }
+}
 
-    fn shape(&mut self, shape: GeoShape) {
-        match shape {
-            GeoShape::Circle(radius, unit) => {
-                self.named("BYRADIUS", radius);
-                self.arg(unit);
-            }
-            GeoShape::Rectangle(width, height, unit) => {
-                self.named("BYBOX", width);
-                self.arg(height);
-                self.arg(unit);
-            }
+fn write_shape(request: &mut Request, shape: GeoShape) {
+    match shape {
+        GeoShape::Circle(radius, unit) => {
+            request.named("BYRADIUS", radius);
+            request.arg(unit);
+        }
+        GeoShape::Rectangle(width, height, unit) => {
+            request.named("BYBOX", width);
+            request.arg(height);
+            request.arg(unit);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::{Script, Ttl, vocabulary::*};
+use super::{Script, Ttl, scripting::write_script, vocabulary::*};
 
 static REPLACE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("hreplace.lua")));
 
@@ -24,14 +24,14 @@ commands! {
     /// Stores each value under its field, and gives the number of new fields. The hash's other
     /// fields stay, so a struct with a `None` is refused: `hreplace` saves that.
     fn hset[S](key: impl ToArg, fields: impl ToHash<S>) -> u64
-        = "HSET".key(key).some_of_hash(fields).or(ZERO);
+        = "HSET".key(key).with(write_some_of_hash, fields).or(ZERO);
     /// Makes `fields` the whole hash, atomically: it stores them and deletes every other field.
     ///
     /// The key keeps its expiry. With no fields, as for a struct in which all are `None`, the key
     /// is deleted. A key of another type, or a server that is out of memory, is an error and changes
     /// nothing. This runs a Lua script, which calls HKEYS, HSET and HDEL.
     fn hreplace[S](key: impl ToArg, fields: impl ToHash<S>) -> ()
-        = "EVALSHA".script(&REPLACE).word("1").key(key)
+        = "EVALSHA".with(write_script, &REPLACE).word("1").key(key)
             .any_fields(OnNone::Omit, |out| fields.write_hash(out));
     /// Stores `value` if the field is missing, and says whether it was.
     fn hsetnx(key: impl ToArg, field: impl ToArg, value: impl ToArg) -> bool
@@ -59,7 +59,7 @@ commands! {
 
     /// Stores all the fields or none, with one expiry, and says which. Redis 8, Valkey 9.
     fn hsetex[S](key: impl ToArg, fields: impl ToHash<S>) -> bool, HSetExOptions
-        = "HSETEX".key(key).options().word("FIELDS").counted(2, Request::some_of_hash, fields).or(OK);
+        = "HSETEX".key(key).options().word("FIELDS").counted(2, write_some_of_hash, fields).or(OK);
     /// The value of each field, with options that change their expiry. Redis 8, Valkey 9.
     fn hgetex<T>(key: impl ToArg, fields: impl ToArgs) -> Vec<Option<T>>, HGetExOptions
         = "HGETEX".key(key).options().named_list("FIELDS", fields).or(EMPTY);
@@ -110,10 +110,8 @@ options! {
     }
 }
 
-impl Request {
-    fn some_of_hash<S>(&mut self, fields: impl ToHash<S>) {
-        self.fields(OnNone::Refuse, |out| fields.write_hash(out));
-    }
+fn write_some_of_hash<S>(request: &mut Request, fields: impl ToHash<S>) {
+    request.fields(OnNone::Refuse, |out| fields.write_hash(out));
 }
 
 /// What became of one field's expiry.
@@ -129,6 +127,7 @@ impl Request {
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum FieldExpiry {
     /// There is no such field.
     Missing,

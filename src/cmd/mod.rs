@@ -119,8 +119,8 @@ mod vocabulary {
 
     pub(super) use super::reply::*;
     pub(super) use crate::{
-        command::{Group, Request, ToArgs, commands, decoder, kinds, options, spec},
-        convert::{ArgWriter, FromReply, OnNone, ToArg, ToFields, ToHash, Value},
+        command::{Group, Request, commands, decoder, kinds, options, spec},
+        convert::{ArgWriter, FromReply, OnNone, ToArg, ToArgs, ToFields, ToHash, Value},
         error::{Error, Result},
         resp::{Reader, ReplyKind, TimeUnit},
     };

@@ -40,53 +40,51 @@ macro_rules! lex_ranges {
 lex_ranges!(Range<B>, RangeInclusive<B>, RangeFrom<B>, RangeTo<B>, RangeToInclusive<B>);
 lex_ranges!((Bound<B>, Bound<B>));
 
-impl Request {
-    pub(super) fn score_range(&mut self, range: impl RangeBounds<f64>) {
-        for (bound, open) in [(range.start_bound(), "-inf"), (range.end_bound(), "+inf")] {
-            match bound {
-                // NaN goes the way of any argument, which refuses it.
-                Bound::Excluded(score) if !score.is_nan() => self.word(format!("({score:?}")),
-                Bound::Included(score) | Bound::Excluded(score) => self.arg(score),
-                Bound::Unbounded => self.word(open),
-            }
+pub(super) fn write_score_range(request: &mut Request, range: impl RangeBounds<f64>) {
+    for (bound, open) in [(range.start_bound(), "-inf"), (range.end_bound(), "+inf")] {
+        match bound {
+            // NaN goes the way of any argument, which refuses it.
+            Bound::Excluded(score) if !score.is_nan() => request.word(format!("({score:?}")),
+            Bound::Included(score) | Bound::Excluded(score) => request.arg(score),
+            Bound::Unbounded => request.word(open),
         }
     }
+}
 
-    pub(super) fn lex_range(&mut self, range: impl LexRange) {
-        for (bound, open) in range.bounds().into_iter().zip(["-", "+"]) {
-            match bound {
-                Bound::Included(text) => self.word([b"[", text].concat()),
-                Bound::Excluded(text) => self.word([b"(", text].concat()),
-                Bound::Unbounded => self.word(open),
-            }
+pub(super) fn write_lex_range(request: &mut Request, range: impl LexRange) {
+    for (bound, open) in range.bounds().into_iter().zip(["-", "+"]) {
+        match bound {
+            Bound::Included(text) => request.word([b"[", text].concat()),
+            Bound::Excluded(text) => request.word([b"(", text].concat()),
+            Bound::Unbounded => request.word(open),
         }
     }
+}
 
-    pub(super) fn id_range(&mut self, range: impl RangeBounds<StreamId>) {
-        for (bound, open) in [(range.start_bound(), "-"), (range.end_bound(), "+")] {
-            match bound {
-                Bound::Included(id) => self.arg(id),
-                Bound::Excluded(id) => self.word(format!("({id}")),
-                Bound::Unbounded => self.word(open),
-            }
+pub(super) fn write_id_range(request: &mut Request, range: impl RangeBounds<StreamId>) {
+    for (bound, open) in [(range.start_bound(), "-"), (range.end_bound(), "+")] {
+        match bound {
+            Bound::Included(id) => request.arg(id),
+            Bound::Excluded(id) => request.word(format!("({id}")),
+            Bound::Unbounded => request.word(open),
         }
     }
+}
 
-    /// Writes nothing for an empty range, which a server would read backwards.
-    pub(super) fn index_range(&mut self, range: impl RangeBounds<u64>) {
-        let first = match range.start_bound() {
-            Bound::Included(first) => Some(*first),
-            Bound::Excluded(before) => before.checked_add(1),
-            Bound::Unbounded => Some(0),
-        };
-        let last = match range.end_bound() {
-            Bound::Included(last) => Some(LAST_INDEX.min(*last)),
-            Bound::Excluded(after) => after.checked_sub(1),
-            Bound::Unbounded => Some(LAST_INDEX),
-        };
-        if let Some((first, last)) = first.zip(last).filter(|(first, last)| first <= last) {
-            self.arg(first);
-            self.arg(last);
-        }
+/// Writes nothing for an empty range, which a server would read backwards.
+pub(super) fn write_index_range(request: &mut Request, range: impl RangeBounds<u64>) {
+    let first = match range.start_bound() {
+        Bound::Included(first) => Some(*first),
+        Bound::Excluded(before) => before.checked_add(1),
+        Bound::Unbounded => Some(0),
+    };
+    let last = match range.end_bound() {
+        Bound::Included(last) => Some(LAST_INDEX.min(*last)),
+        Bound::Excluded(after) => after.checked_sub(1),
+        Bound::Unbounded => Some(LAST_INDEX),
+    };
+    if let Some((first, last)) = first.zip(last).filter(|(first, last)| first <= last) {
+        request.arg(first);
+        request.arg(last);
     }
 }

@@ -20,13 +20,13 @@ commands! {
     ///
     /// A server that does not have the script is sent its source.
     fn eval<T>(script: &Script, keys: impl ToArgs) -> T, CallOptions
-        = "EVALSHA".script(script).call_keys(keys);
+        = "EVALSHA".with(write_script, script).with(write_call_keys, keys);
     /// Calls a function with `keys`. The options `arg` and `args` add the rest. Redis 7.
     fn fcall<T>(function: &str, keys: impl ToArgs) -> T, CallOptions
-        = "FCALL".arg(function).call_keys(keys);
+        = "FCALL".arg(function).with(write_call_keys, keys);
     /// Like `fcall`, as a read, for a function that has the `no-writes` flag. Redis 7.
     fn fcall_ro<T>(function: &str, keys: impl ToArgs) -> T, CallOptions
-        = "FCALL_RO".arg(function).call_keys(keys);
+        = "FCALL_RO".arg(function).with(write_call_keys, keys);
 
     /// Compiles a script on every node, and gives its digest. `eval` does not need this.
     fn script_load(script: &Script) -> String = "SCRIPT LOAD".arg(script.source());
@@ -62,9 +62,9 @@ commands! {
 options! {
     impl[R] R, [CallOptions] {
         /// Adds one argument.
-        fn arg(arg: impl ToArg) = .call_arg(arg);
+        fn arg(arg: impl ToArg) = .with(write_call_arg, arg);
         /// Adds each item of a list as an argument.
-        fn args(args: impl ToArgs) = .call_args(args);
+        fn args(args: impl ToArgs) = .with(write_call_args, args);
     }
     impl[] String, [FunctionLoadOptions] {
         /// Overwrites a library of the same name.
@@ -136,35 +136,33 @@ fn may_forge(text: &[u8]) -> bool {
     memmem::find(text, b"NOSCRIPT").is_some()
 }
 
-impl Request {
-    pub(super) fn script(&mut self, script: &Script) {
-        if script.read_only {
-            *self = Self::new(spec!("EVALSHA_RO"));
-        }
-        self.word(script.digest());
-        self.carry(&script.source);
-        if script.may_forge {
-            self.inline_script();
-        }
+pub(super) fn write_script(request: &mut Request, script: &Script) {
+    if script.read_only {
+        *request = Request::new(spec!("EVALSHA_RO"));
     }
+    request.word(script.digest());
+    request.carry(&script.source);
+    if script.may_forge {
+        request.inline_script();
+    }
+}
 
-    fn call_keys(&mut self, keys: impl ToArgs) {
-        self.counted(1, Self::any_keys, keys);
-        if self.keys().any(may_forge) {
-            self.inline_script();
-        }
+fn write_call_keys(request: &mut Request, keys: impl ToArgs) {
+    request.counted(1, Request::any_keys, keys);
+    if request.keys().any(may_forge) {
+        request.inline_script();
     }
+}
 
-    fn call_arg(&mut self, arg: impl ToArg) {
-        if self.push(arg).is_some_and(|arg| may_forge(self.args.get(arg))) {
-            self.inline_script();
-        }
+fn write_call_arg(request: &mut Request, arg: impl ToArg) {
+    if request.push(arg).is_some_and(|arg| may_forge(request.args.get(arg))) {
+        request.inline_script();
     }
+}
 
-    fn call_args<L: ToArgs>(&mut self, args: L) {
-        self.refuse_bytes(type_name::<L::Item>());
-        args.into_iter().for_each(|arg| self.call_arg(arg));
-    }
+fn write_call_args<L: ToArgs>(request: &mut Request, args: L) {
+    request.refuse_bytes(type_name::<L::Item>());
+    args.into_iter().for_each(|arg| write_call_arg(request, arg));
 }
 
 words! {

@@ -2,7 +2,11 @@
 
 use std::{borrow::Borrow, ops::RangeBounds};
 
-use super::{InterCardOptions, LexRange, MPopOptions, vocabulary::*};
+use super::{
+    InterCardOptions, LexRange, MPopOptions,
+    ranges::{write_lex_range, write_score_range},
+    vocabulary::*,
+};
 use crate::command::Flags;
 
 kinds! {
@@ -21,7 +25,7 @@ commands! {
     /// Gives each member its score, and replies with the number of new members.
     fn zadd(key: impl ToArg, members: impl IntoIterator<Item = (impl ToArg, impl Borrow<f64>)>)
         -> u64, ZAddOptions
-        = "ZADD".key(key).options().each(members, Request::scored).or(ZERO);
+        = "ZADD".key(key).options().each(members, write_scored).or(ZERO);
     /// Adds `amount` to a member's score, and gives the new score.
     fn zincrby(key: impl ToArg, member: impl ToArg, amount: f64) -> f64
         = "ZINCRBY".key(key).arg(amount).arg(member);
@@ -52,10 +56,10 @@ commands! {
     /// The members whose scores are in `scores`.
     fn zrange_by_score<T>(key: impl ToArg, scores: impl RangeBounds<f64>)
         -> Vec<T>, ZScoreRangeOptions
-        = "ZRANGE".key(key).score_range(scores).word("BYSCORE");
+        = "ZRANGE".key(key).with(write_score_range, scores).word("BYSCORE");
     /// The members in `range`, of a set whose scores are all the same.
     fn zrange_by_lex<T>(key: impl ToArg, range: impl LexRange) -> Vec<T>, ZLexRangeOptions
-        = "ZRANGE".key(key).lex_range(range).word("BYLEX");
+        = "ZRANGE".key(key).with(write_lex_range, range).word("BYLEX");
     /// Stores what `zrange` would give, and replies with its size.
     fn zrangestore(destination: impl ToArg, key: impl ToArg, start: i64, stop: i64)
         -> u64, ZRangeOptions
@@ -63,26 +67,26 @@ commands! {
     /// Stores what `zrange_by_score` would give, and replies with its size.
     fn zrangestore_by_score(destination: impl ToArg, key: impl ToArg, scores: impl RangeBounds<f64>)
         -> u64, ZScoreRangeOptions
-        = "ZRANGESTORE".key(destination).key(key).score_range(scores).word("BYSCORE");
+        = "ZRANGESTORE".key(destination).key(key).with(write_score_range, scores).word("BYSCORE");
     /// Stores what `zrange_by_lex` would give, and replies with its size.
     fn zrangestore_by_lex(destination: impl ToArg, key: impl ToArg, range: impl LexRange)
         -> u64, ZLexRangeOptions
-        = "ZRANGESTORE".key(destination).key(key).lex_range(range).word("BYLEX");
+        = "ZRANGESTORE".key(destination).key(key).with(write_lex_range, range).word("BYLEX");
     /// The number of members whose scores are in `scores`.
     fn zcount(key: impl ToArg, scores: impl RangeBounds<f64>) -> u64
-        = "ZCOUNT".key(key).score_range(scores);
+        = "ZCOUNT".key(key).with(write_score_range, scores);
     /// The number of members in `range`, of a set whose scores are all the same.
     fn zlexcount(key: impl ToArg, range: impl LexRange) -> u64
-        = "ZLEXCOUNT".key(key).lex_range(range);
+        = "ZLEXCOUNT".key(key).with(write_lex_range, range);
     /// Removes the members from place `start` to place `stop`, and gives their number.
     fn zremrangebyrank(key: impl ToArg, start: i64, stop: i64) -> u64
         = "ZREMRANGEBYRANK".key(key).arg(start).arg(stop);
     /// Removes the members whose scores are in `scores`, and gives their number.
     fn zremrangebyscore(key: impl ToArg, scores: impl RangeBounds<f64>) -> u64
-        = "ZREMRANGEBYSCORE".key(key).score_range(scores);
+        = "ZREMRANGEBYSCORE".key(key).with(write_score_range, scores);
     /// Removes the members in `range`, and gives their number.
     fn zremrangebylex(key: impl ToArg, range: impl LexRange) -> u64
-        = "ZREMRANGEBYLEX".key(key).lex_range(range);
+        = "ZREMRANGEBYLEX".key(key).with(write_lex_range, range);
 
     /// Takes the member with the lowest score.
     fn zpopmin<T>(key: impl ToArg) -> Option<(T, f64)>, ZPopOptions = "ZPOPMIN".key(key) => popped;
@@ -154,7 +158,7 @@ options! {
     }
     impl[R] R, [ZCombineOptions] {
         /// Multiplies the scores of each set by its weight.
-        fn weights(weights: impl IntoIterator<Item = impl Borrow<f64>>) = .weights(weights);
+        fn weights(weights: impl IntoIterator<Item = impl Borrow<f64>>) = .with(write_weights, weights);
         /// How a member's scores become one. The default is their sum.
         fn aggregate(how: Aggregate) = .once(Group::Mode).named("AGGREGATE", how);
     }
@@ -195,18 +199,17 @@ words! {
     }
 }
 
-impl Request {
-    fn scored(&mut self, (member, score): (impl ToArg, impl Borrow<f64>)) {
-        self.arg(score.borrow());
-        self.arg(member);
-    }
+fn write_scored(request: &mut Request, (member, score): (impl ToArg, impl Borrow<f64>)) {
+    request.arg(score.borrow());
+    request.arg(member);
+}
 
-    fn weights(&mut self, weights: impl IntoIterator<Item = impl Borrow<f64>>) {
-        let destinations = usize::from(self.flags.contains(Flags::WRITE));
-        self.word("WEIGHTS");
-        let given = weights.into_iter().map(|weight| self.arg(weight.borrow())).count();
-        self.require(given + destinations == self.keys.len(), "each set needs exactly one weight");
-    }
+fn write_weights(request: &mut Request, weights: impl IntoIterator<Item = impl Borrow<f64>>) {
+    let destinations = usize::from(request.flags.contains(Flags::WRITE));
+    request.word("WEIGHTS");
+    let given = weights.into_iter().map(|weight| request.arg(weight.borrow())).count();
+    request
+        .require(given + destinations == request.keys.len(), "each set needs exactly one weight");
 }
 
 fn popped<T: FromReply>(reply: &mut Reader<'_>) -> Result<Option<(T, f64)>> {

@@ -2,7 +2,10 @@
 
 use std::ops::RangeBounds;
 
-use super::{Deletion, StreamEntry, StreamId, StreamPosition, XRangeOptions, vocabulary::*};
+use super::{
+    Deletion, StreamEntry, StreamId, StreamPosition, XRangeOptions, ranges::write_id_range,
+    streams::write_streams, vocabulary::*,
+};
 
 kinds! {
     XGroupCreateOptions: xgroup_create,
@@ -38,7 +41,7 @@ commands! {
     fn xreadgroup<K, F>(keys: impl ToArgs, group: impl ToArg, consumer: impl ToArg)
         -> Vec<(K, Vec<StreamEntry<F>>)>, XReadGroupOptions
         = "XREADGROUP".named("GROUP", group).arg(consumer).options()
-            .streams(keys.into_iter().map(|key| (key, ">")));
+            .with(write_streams, keys.into_iter().map(|key| (key, ">")));
     /// Hands `consumer` its own pending entries again, after an id in each stream. The fields of
     /// an entry that has since been deleted are `None`.
     fn xreadgroup_pending<K, F>(
@@ -46,7 +49,7 @@ commands! {
         group: impl ToArg,
         consumer: impl ToArg,
     ) -> Vec<(K, Vec<StreamEntry<Option<F>>>)>, XRangeOptions
-        = "XREADGROUP".named("GROUP", group).arg(consumer).options().streams(streams)
+        = "XREADGROUP".named("GROUP", group).arg(consumer).options().with(write_streams, streams)
         => backlog;
     /// Acknowledges entries, and gives the number that were pending.
     fn xack(key: impl ToArg, group: impl ToArg, ids: impl ToArgs) -> u64
@@ -69,7 +72,7 @@ commands! {
         ids: impl RangeBounds<StreamId>,
         count: usize,
     ) -> Vec<PendingEntry>, XPendingOptions
-        = "XPENDING".key(key).arg(group).id_range(ids).arg(count);
+        = "XPENDING".key(key).arg(group).with(write_id_range, ids).arg(count);
     /// Hands `consumer` those of `ids` that have been pending for `min_idle` and still exist.
     fn xclaim<F>(
         key: impl ToArg,

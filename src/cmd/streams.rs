@@ -2,7 +2,7 @@
 
 use std::{fmt, ops::RangeBounds, str::FromStr};
 
-use super::{XAckDelOptions, XReadGroupOptions, vocabulary::*};
+use super::{XAckDelOptions, XReadGroupOptions, ranges::write_id_range, vocabulary::*};
 use crate::error::ErrorKind;
 
 kinds! {
@@ -24,22 +24,22 @@ commands! {
     /// The entries whose ids are in `ids`, oldest first.
     fn xrange<F>(key: impl ToArg, ids: impl RangeBounds<StreamId>)
         -> Vec<StreamEntry<F>>, XRangeOptions
-        = "XRANGE".key(key).id_range(ids);
+        = "XRANGE".key(key).with(write_id_range, ids);
     /// The entries whose ids are in `ids`, newest first. The range still runs from old to new.
     fn xrevrange<F>(key: impl ToArg, ids: impl RangeBounds<StreamId>)
         -> Vec<StreamEntry<F>>, XRangeOptions
-        = "XREVRANGE".key(key).id_range(ids).swap_bounds();
+        = "XREVRANGE".key(key).with(write_id_range, ids).swap_bounds();
     /// The entries after a position in each stream, by key. A stream that has none is left out.
     fn xread<K, F>(streams: impl IntoIterator<Item = (impl ToArg, impl Into<StreamPosition>)>)
         -> Vec<(K, Vec<StreamEntry<F>>)>, XReadOptions
-        = "XREAD".options().streams(streams.into_iter().map(|(key, at)| (key, at.into())));
+        = "XREAD".options().with(write_streams, streams.into_iter().map(|(key, at)| (key, at.into())));
     /// Deletes entries, and gives the number that existed.
     fn xdel(key: impl ToArg, ids: impl ToArgs) -> u64 = "XDEL".key(key).list(ids).or(ZERO);
     /// Deletes entries, with a say over the groups that refer to them. Redis 8.2.
     fn xdelex(key: impl ToArg, ids: impl ToArgs) -> Vec<Deletion>, XDelExOptions
         = "XDELEX".key(key).options().named_list("IDS", ids).or(EMPTY);
     /// Deletes the oldest entries, and gives their number.
-    fn xtrim(key: impl ToArg, trim: Trim) -> u64, XTrimOptions = "XTRIM".key(key).trim(trim);
+    fn xtrim(key: impl ToArg, trim: Trim) -> u64, XTrimOptions = "XTRIM".key(key).with(write_trim, trim);
     /// Sets the id after which new entries must come.
     fn xsetid(key: impl ToArg, last: StreamId) -> (), XSetIdOptions = "XSETID".key(key).arg(last);
     /// Sets how much the stream remembers for `deduplicate`, and forgets what it has. Redis 8.6.
@@ -49,11 +49,11 @@ commands! {
 options! {
     impl[R] R, [XAddOptions] {
         /// Gives the entry this id, which must be greater than any before it.
-        fn id(id: StreamId) = .entry_id(id);
+        fn id(id: StreamId) = .with(write_entry_id, id);
         /// Gives the entry the next id of this millisecond. Redis 7.
-        fn id_millis(millis: u64) = .entry_id(format_args!("{millis}-*"));
+        fn id_millis(millis: u64) = .with(write_entry_id, format_args!("{millis}-*"));
         /// Trims the stream afterwards.
-        fn trim(trim: Trim) = .once(Group::Trim).trim(trim);
+        fn trim(trim: Trim) = .once(Group::Trim).with(write_trim, trim);
         /// If `producer` has lately added this `message`, gives that entry's id instead. Redis 8.6.
         fn deduplicate(producer: impl ToArg, message: impl ToArg)
             = .once(Group::Id).named("IDMP", producer).arg(message);
@@ -180,6 +180,7 @@ rows! {
 /// let group = cmd::xgroup_create("jobs", "mailers", StreamPosition::End);
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum StreamPosition {
     /// After this id. [`StreamId::ZERO`] is the start.
     After(StreamId),
@@ -278,6 +279,7 @@ words! {
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Deletion {
     /// There is no such entry.
     Missing,
@@ -298,32 +300,33 @@ impl FromReply for Deletion {
     }
 }
 
-impl Request {
-    /// Writes STREAMS, every key, and then every position.
-    pub(super) fn streams(&mut self, streams: impl IntoIterator<Item = (impl ToArg, impl ToArg)>) {
-        let (keys, positions): (Vec<_>, Vec<_>) = streams.into_iter().unzip();
-        self.word("STREAMS");
-        self.key_list(keys);
-        self.rest(positions);
-    }
+/// Writes STREAMS, every key, and then every position.
+pub(super) fn write_streams(
+    request: &mut Request,
+    streams: impl IntoIterator<Item = (impl ToArg, impl ToArg)>,
+) {
+    let (keys, positions): (Vec<_>, Vec<_>) = streams.into_iter().unzip();
+    request.word("STREAMS");
+    request.key_list(keys);
+    request.rest(positions);
+}
 
-    /// Replaces XADD's `*`, which is the first argument after the options.
-    fn entry_id(&mut self, id: impl ToArg) {
-        self.once(Group::Id);
-        self.arg(id);
-        self.overwrite(self.options_at as usize);
-    }
+/// Replaces XADD's `*`, which is the first argument after the options.
+fn write_entry_id(request: &mut Request, id: impl ToArg) {
+    request.once(Group::Id);
+    request.arg(id);
+    request.overwrite(request.options_at as usize);
+}
 
-    fn trim(&mut self, trim: Trim) {
-        let precision = if trim.approximate { "~" } else { "=" };
-        let (by, threshold): (_, &dyn ToArg) = match &trim.keep {
-            Keep::Newest(len) => ("MAXLEN", len),
-            Keep::From(id) => ("MINID", id),
-        };
-        self.named(by, precision);
-        self.arg(threshold);
-        if let Some(limit) = trim.limit {
-            self.positive("LIMIT", limit);
-        }
+fn write_trim(request: &mut Request, trim: Trim) {
+    let precision = if trim.approximate { "~" } else { "=" };
+    let (by, threshold): (_, &dyn ToArg) = match &trim.keep {
+        Keep::Newest(len) => ("MAXLEN", len),
+        Keep::From(id) => ("MINID", id),
+    };
+    request.named(by, precision);
+    request.arg(threshold);
+    if let Some(limit) = trim.limit {
+        request.positive("LIMIT", limit);
     }
 }

@@ -1,6 +1,6 @@
 //! Vector sets, which Redis 8 added. A similarity runs from 0 for opposite to 1 for the same.
 
-use super::{LexRange, RandOptions, vocabulary::*};
+use super::{LexRange, RandOptions, ranges::write_lex_range, vocabulary::*};
 
 kinds! {
     VAddOptions: vadd,
@@ -13,12 +13,12 @@ kinds! {
 commands! {
     /// Gives `element` its vector, and says whether it is new. Vector sets need Redis 8.
     fn vadd(key: impl ToArg, element: impl ToArg, vector: &[f32]) -> bool, VAddOptions
-        = "VADD".key(key).vector(vector).arg(element);
+        = "VADD".key(key).with(write_vector, vector).arg(element);
     /// Removes `element`, and says whether it was there.
     fn vrem(key: impl ToArg, element: impl ToArg) -> bool = "VREM".key(key).arg(element);
     /// The elements most like `vector`, the nearest first.
     fn vsim<T>(key: impl ToArg, vector: &[f32]) -> Vec<T>, VSimOptions
-        = "VSIM".key(key).vector(vector);
+        = "VSIM".key(key).with(write_vector, vector);
     /// The elements most like `element`, the nearest first.
     fn vsim_element<T>(key: impl ToArg, element: impl ToArg) -> Vec<T>, VSimOptions
         = "VSIM".key(key).named("ELE", element);
@@ -46,7 +46,7 @@ commands! {
     fn vrandmember<T>(key: impl ToArg) -> Option<T>, RandOptions = "VRANDMEMBER".key(key);
     /// The elements in `range`, in byte order. Redis 8.4.
     fn vrange<T>(key: impl ToArg, range: impl LexRange) -> Vec<T>, VRangeOptions
-        = "VRANGE".key(key).lex_range(range);
+        = "VRANGE".key(key).with(write_lex_range, range);
 }
 
 options! {
@@ -183,12 +183,10 @@ impl FromReply for RawVector {
     }
 }
 
-impl Request {
-    fn vector(&mut self, vector: &[f32]) {
-        self.require(!vector.is_empty(), "a vector needs at least one dimension");
-        self.require(vector.iter().all(|x| x.is_finite()), "a vector must hold finite numbers");
-        self.named("FP32", vector.iter().flat_map(|x| x.to_le_bytes()).collect::<Bytes>());
-    }
+fn write_vector(request: &mut Request, vector: &[f32]) {
+    request.require(!vector.is_empty(), "a vector needs at least one dimension");
+    request.require(vector.iter().all(|x| x.is_finite()), "a vector must hold finite numbers");
+    request.named("FP32", vector.iter().flat_map(|x| x.to_le_bytes()).collect::<Bytes>());
 }
 
 /// RESP2 sends triples flat, and RESP3 maps each element to the other two.

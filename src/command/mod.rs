@@ -1,9 +1,9 @@
 //! What a command is, apart from any connection. No I/O.
 
-mod build;
 mod declare;
 #[cfg(feature = "redis-protocol")]
 mod frames;
+mod group;
 mod layout;
 mod learned;
 mod raw;
@@ -15,8 +15,6 @@ mod typed;
 #[cfg(test)]
 mod tests;
 
-pub use build::ToArgs;
-pub(crate) use build::{Group, refuse_bytes};
 pub(crate) use declare::{commands, decoder, first, kinds, options};
 pub(crate) use learned::Learned;
 pub(crate) use raw::name_words;
@@ -25,3 +23,5 @@ pub(crate) use request::Request;
 pub(crate) use spec::{Fanout, Flags, Merge, Spec};
 pub(crate) use table::{find, spec};
 pub use typed::{Command, Plain};
+
+pub(crate) use self::group::Group;

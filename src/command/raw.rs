@@ -6,12 +6,15 @@ use std::{fmt, time::Duration};
 use smallvec::SmallVec;
 
 use super::{
-    Command, Fanout, Flags, Request, Spec, ToArgs,
+    Command, Fanout, Flags, Request, Spec,
     layout::{Block, Keys},
     table::{UNKNOWN, find},
     typed::decoder_for,
 };
-use crate::convert::{FromReply, ToArg};
+use crate::{
+    ToArgs,
+    convert::{FromReply, ToArg},
+};
 
 /// No command's name is longer. What is, is likelier data, which must stay out of errors.
 const LONGEST_NAME: usize = 128;

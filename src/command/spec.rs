@@ -86,3 +86,43 @@ pub(crate) struct Spec {
     pub(super) keys: Keys,
     pub(super) block: Block,
 }
+
+// The words in which the table's rows are written.
+impl Spec {
+    pub(super) const fn with(self, flags: Flags) -> Self {
+        Self { flags: self.flags.union(flags), ..self }
+    }
+
+    pub(super) const fn fast(self) -> Self {
+        self.with(Flags::FAST)
+    }
+
+    pub(super) const fn heavy(self) -> Self {
+        self.with(Flags::HEAVY)
+    }
+
+    pub(super) const fn script(self) -> Self {
+        self.with(Flags::SCRIPT).heavy()
+    }
+
+    pub(super) const fn keys(self, keys: Keys) -> Self {
+        Self { keys, ..self }
+    }
+
+    pub(super) const fn blocks(self, block: Block) -> Self {
+        Self { block, ..self }
+    }
+
+    pub(super) const fn split(self, merge: Merge) -> Self {
+        let Keys::Range { step, .. } = self.keys else { panic!("only a range of keys splits") };
+        Self { fanout: Fanout::Keys { step }, merge, ..self }
+    }
+
+    pub(super) const fn shards(self, merge: Merge) -> Self {
+        Self { fanout: Fanout::Shards, merge, ..self }
+    }
+
+    pub(super) const fn nodes(self, merge: Merge) -> Self {
+        Self { fanout: Fanout::Nodes, merge, ..self }
+    }
+}

@@ -7,7 +7,7 @@ use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor}
 
 use super::{
     Config,
-    parse::{Dialect, Draft},
+    parse::{Dialect, Draft, read, set},
 };
 
 impl<'de> Deserialize<'de> for Config {
@@ -33,8 +33,8 @@ impl<'de> Visitor<'de> for ConfigVisitor {
         let mut draft = Draft::new();
         while let Some((name, Text(value))) = map.next_entry::<String, Text>()? {
             match value {
-                Some(url) if name.eq_ignore_ascii_case("url") => draft.read(&url),
-                Some(value) => draft.set(&name, &value, Dialect::Url),
+                Some(url) if name.eq_ignore_ascii_case("url") => read(&mut draft, &url),
+                Some(value) => set(&mut draft, &name, &value, Dialect::Url),
                 None => Ok(()),
             }
             .map_err(A::Error::custom)?;

@@ -1,50 +1,30 @@
-//! Tuples, sequences, sets and maps as reply types. Each is allocated once, at its final size.
+//! Tuples, sequences, sets and maps as reply types.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
     hash::{BuildHasher, Hash},
 };
 
-use super::reply::FromReply;
 use crate::{
+    FromReply,
     error::{Error, Result},
-    resp::{Reader, ReplyKind},
+    resp::{Reader, ReplyKind, fill},
 };
-
-/// Something that the elements of an aggregate can be gathered into.
-pub trait Collection<T> {
-    fn with_room(len: usize) -> Self;
-
-    fn add(&mut self, item: T) -> Result<()>;
-}
-
-#[inline]
-pub(super) fn fill<T, C: Collection<T>>(
-    len: usize,
-    mut next: impl FnMut() -> Result<T>,
-) -> Result<C> {
-    let mut collection = C::with_room(len);
-    for _ in 0..len {
-        collection.add(next()?)?;
-    }
-    Ok(collection)
-}
 
 /// Reads an aggregate of scalars. RESP3 groups in pairs some replies that RESP2 sends flat, such as
 /// members with their scores, so pairs are flattened.
 #[inline]
-pub(super) fn of_scalars<T: FromReply, C: Collection<T>>(reply: &mut Reader<'_>) -> Result<C> {
+pub(super) fn of_scalars<T: FromReply>(reply: &mut Reader<'_>) -> Result<Vec<T>> {
     let len = reply.array()?;
     if len == 0 || reply.peek()? != ReplyKind::Array || reply.clone().array()? != 2 {
         return fill(len, || reply.read());
     }
-    let mut collection = C::with_room(len * 2);
+    let mut items = Vec::with_capacity(len * 2);
     for _ in 0..len {
         let (first, second) = reply.read()?;
-        collection.add(first)?;
-        collection.add(second)?;
+        items.extend([first, second]);
     }
-    Ok(collection)
+    Ok(items)
 }
 
 /// The layout of a map, a flat array of keys and values, or an array of pairs.
@@ -71,6 +51,28 @@ impl Pairs {
     pub(crate) fn enter(self, reply: &mut Reader<'_>) -> Result<()> {
         if self.wrapped { exactly(reply, 2) } else { Ok(()) }
     }
+
+    #[inline]
+    fn next<K: FromReply, V: FromReply>(self, reply: &mut Reader<'_>) -> Result<(K, V)> {
+        self.enter(reply)?;
+        Ok((reply.read()?, reply.read()?))
+    }
+
+    /// Reads every pair into a map, whose `insert` gives back the value that it displaces.
+    #[inline]
+    fn insert_each<K: FromReply, V: FromReply>(
+        self,
+        reply: &mut Reader<'_>,
+        mut insert: impl FnMut(K, V) -> Option<V>,
+    ) -> Result<()> {
+        for _ in 0..self.len {
+            let (key, value) = self.next(reply)?;
+            if insert(key, value).is_some() {
+                return Err(Error::mismatch("a map", "a repeated key; ask for a Vec of pairs"));
+            }
+        }
+        Ok(())
+    }
 }
 
 /// Starts an aggregate that must hold `len` values.
@@ -96,12 +98,9 @@ impl<A: FromReply, B: FromReply> FromReply for (A, B) {
     }
 
     #[inline]
-    fn collect_reply<C: Collection<Self>>(reply: &mut Reader<'_>) -> Result<C> {
+    fn vec_from_reply(reply: &mut Reader<'_>) -> Result<Vec<Self>> {
         let pairs = Pairs::start(reply)?;
-        fill(pairs.len, || {
-            pairs.enter(reply)?;
-            Ok((reply.read()?, reply.read()?))
-        })
+        fill(pairs.len, || pairs.next(reply))
     }
 }
 
@@ -155,68 +154,31 @@ impl<T: FromReply> FromReply for Box<[T]> {
     }
 }
 
-impl<T> Collection<T> for Vec<T> {
-    #[inline]
-    fn with_room(len: usize) -> Self {
-        Self::with_capacity(len)
-    }
-
-    #[inline]
-    fn add(&mut self, item: T) -> Result<()> {
-        self.push(item);
-        Ok(())
+impl<T: FromReply + Hash + Eq, S: BuildHasher + Default> FromReply for HashSet<T, S> {
+    fn from_reply(reply: &mut Reader<'_>) -> Result<Self> {
+        T::vec_from_reply(reply).map(Self::from_iter)
     }
 }
 
-/// Makes reply types of collections that are filled one item at a time.
-macro_rules! keyed {
-    ($(
-        [$($generics:tt)+] $type:ty, of $item:ty, |$len:pat_param| $new:expr,
-        |$this:ident, $parts:pat_param| $add:expr;
-    )+) => {$(
-        impl<$($generics)+> Collection<$item> for $type {
-            #[inline]
-            fn with_room($len: usize) -> Self {
-                $new
-            }
-
-            #[inline]
-            fn add(&mut self, $parts: $item) -> Result<()> {
-                let $this = self;
-                $add
-            }
-        }
-
-        impl<$($generics)+> FromReply for $type {
-            fn from_reply(reply: &mut Reader<'_>) -> Result<Self> {
-                <$item>::collect_reply(reply)
-            }
-        }
-    )+};
+impl<T: FromReply + Ord> FromReply for BTreeSet<T> {
+    fn from_reply(reply: &mut Reader<'_>) -> Result<Self> {
+        T::vec_from_reply(reply).map(Self::from_iter)
+    }
 }
 
-keyed! {
-    [T: FromReply + Hash + Eq, S: BuildHasher + Default] HashSet<T, S>, of T,
-    |len| Self::with_capacity_and_hasher(len, S::default()),
-    |set, item| { set.insert(item); Ok(()) };
-
-    [T: FromReply + Ord] BTreeSet<T>, of T,
-    |_| Self::new(),
-    |set, item| { set.insert(item); Ok(()) };
-
-    [K: FromReply + Hash + Eq, V: FromReply, S: BuildHasher + Default] HashMap<K, V, S>, of (K, V),
-    |len| Self::with_capacity_and_hasher(len, S::default()),
-    |map, (key, value)| nothing_lost(map.insert(key, value));
-
-    [K: FromReply + Ord, V: FromReply] BTreeMap<K, V>, of (K, V),
-    |_| Self::new(),
-    |map, (key, value)| nothing_lost(map.insert(key, value));
+impl<K: FromReply + Hash + Eq, V: FromReply, S: BuildHasher + Default> FromReply
+    for HashMap<K, V, S>
+{
+    fn from_reply(reply: &mut Reader<'_>) -> Result<Self> {
+        let pairs = Pairs::start(reply)?;
+        let mut map = Self::with_capacity_and_hasher(pairs.len, S::default());
+        pairs.insert_each(reply, |key, value| map.insert(key, value)).map(|()| map)
+    }
 }
 
-#[inline]
-fn nothing_lost<V>(displaced: Option<V>) -> Result<()> {
-    match displaced {
-        None => Ok(()),
-        Some(_) => Err(Error::mismatch("a map", "a repeated key; ask for a Vec of pairs")),
+impl<K: FromReply + Ord, V: FromReply> FromReply for BTreeMap<K, V> {
+    fn from_reply(reply: &mut Reader<'_>) -> Result<Self> {
+        let mut map = Self::new();
+        Pairs::start(reply)?.insert_each(reply, |key, value| map.insert(key, value)).map(|()| map)
     }
 }

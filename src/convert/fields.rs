@@ -47,7 +47,7 @@ pub trait ToFields<Source = ()> {
             `Fields(..).unchecked()`"
 )]
 pub trait ToHash<Source = ()> {
-    #[doc(hidden)]
+    /// Hands each pair to `out`. An error fails the command before anything is sent.
     fn write_hash(self, out: &mut FieldWriter<'_>) -> Result<()>;
 }
 

@@ -4,14 +4,11 @@ use redis_protocol::resp3::types::{
     BytesAttributes, BytesFrame, Resp3Frame, VerbatimStringFormat as Format,
 };
 
-use super::{
-    collections::fill,
-    reply::FromReply,
-    value::{deeper, refuse_error},
-};
+use super::value::{deeper, refuse_error};
 use crate::{
+    FromReply,
     error::Result,
-    resp::{Element, Marker, Reader, Token},
+    resp::{Element, Marker, Reader, Token, fill},
 };
 
 /// `BytesFrame` panics when an aggregate is hashed, so a set or a map with such a key, as in the

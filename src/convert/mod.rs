@@ -8,6 +8,7 @@ mod collections;
 mod fields;
 #[cfg(feature = "redis-protocol")]
 mod frames;
+mod list;
 mod reply;
 mod scalars;
 #[cfg(feature = "serde")]
@@ -22,8 +23,11 @@ pub use arg::{ArgWriter, ToArg};
 pub(crate) use collections::Pairs;
 pub use fields::{FieldWriter, ToFields, ToHash};
 pub(crate) use fields::{OnNone, push_fields};
-pub use reply::FromReply;
 pub(crate) use reply::decode;
 #[cfg(feature = "serde")]
 pub use structs::{Fields, Json};
 pub use value::Value;
+
+pub use self::list::ToArgs;
+pub(crate) use self::list::refuse_bytes;
+pub use crate::resp::FromReply;

@@ -7,11 +7,9 @@ use std::{num::FpCategory, str::FromStr, sync::Arc};
 
 use bytes::Bytes;
 
-use super::{
-    collections::{self, Collection},
-    reply::FromReply,
-};
+use super::collections;
 use crate::{
+    FromReply,
     error::{Error, Result},
     resp::{Reader, ReplyKind},
 };
@@ -26,7 +24,7 @@ macro_rules! scalars {
             }
 
             #[inline]
-            fn collect_reply<C: Collection<Self>>(reply: &mut Reader<'_>) -> Result<C> {
+            fn vec_from_reply(reply: &mut Reader<'_>) -> Result<Vec<Self>> {
                 collections::of_scalars(reply)
             }
         }

@@ -2,10 +2,10 @@
 
 use bytes::Bytes;
 
-use super::{collections::fill, reply::FromReply};
 use crate::{
+    FromReply,
     error::{Error, Result},
-    resp::{Reader, ReplyKind, Token},
+    resp::{Reader, ReplyKind, Token, fill},
 };
 
 /// Trees are built and dropped by recursion, so this bound holds whatever the limits allow.

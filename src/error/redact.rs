@@ -63,7 +63,8 @@ pub(super) fn server_message(text: &[u8]) -> String {
     let is_fixed = FIXED.iter().any(|code| text.starts_with(code));
     let mut message = if is_fixed { text.into_owned() } else { redact(&text) };
     if message.len() > MAX_LEN {
-        message = format!("{}...", &message[..message.floor_char_boundary(MAX_LEN)]);
+        let end = (0..=MAX_LEN).rfind(|&at| message.is_char_boundary(at)).unwrap_or(0);
+        message.replace_range(end.., "...");
     }
     message.replace(char::is_control, " ")
 }

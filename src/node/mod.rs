@@ -8,10 +8,12 @@ mod routing_table;
 mod signals;
 mod written_servers;
 
+#[cfg(test)]
+pub(crate) use self::replica_choice::Candidate;
 pub(crate) use self::{
     lease::Lease,
     pool::{Node, thread_number},
     registry::NodeRegistry,
-    replica_choice::{Candidate, Choice, choose},
+    replica_choice::{Choice, choose},
     routing_table::{RoutingTable, Target},
 };

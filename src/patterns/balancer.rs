@@ -113,12 +113,12 @@ impl Site {
 /// ```
 #[derive(Clone)]
 pub struct Balancer {
-    shared: Arc<Shared>,
+    shared: Arc<Sites>,
     at_least_once: bool,
     wait: Duration,
 }
 
-struct Shared {
+struct Sites {
     sites: Vec<Site>,
     /// Absent in priority order.
     turn: Option<AtomicUsize>,
@@ -164,7 +164,7 @@ impl Balancer {
                 }
             });
         }
-        let shared = Arc::new(Shared { sites, turn, _probes: probes });
+        let shared = Arc::new(Sites { sites, turn, _probes: probes });
         Ok(Self { shared, at_least_once: false, wait: Duration::from_secs(5) })
     }
 

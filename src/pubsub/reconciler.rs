@@ -51,12 +51,12 @@ pub(super) struct Reconciler {
     hub: Arc<Hub>,
     registry: Arc<NodeRegistry>,
     placement: Placement,
-    sockets: HashMap<ConnId, Socket>,
+    sockets: HashMap<ConnId, SubscriberSocket>,
     gaps_due: Option<Instant>,
     refresh_at: Instant,
 }
 
-struct Socket {
+struct SubscriberSocket {
     key: SocketKey,
     /// What the server must show, as of the last routing table that had its address.
     identity: Identity,
@@ -155,7 +155,15 @@ impl Reconciler {
                 );
                 let (identity, condition) = (Identity::NOBODY, SocketState::Usable);
                 let setting = SettingCheck::Idle;
-                Socket { key, identity, batch: None, connection, condition, since: now, setting }
+                SubscriberSocket {
+                    key,
+                    identity,
+                    batch: None,
+                    connection,
+                    condition,
+                    since: now,
+                    setting,
+                }
             });
             if !state.is_unused(id) {
                 due.extend(socket.tend(registry, state, id, now).then(|| now + RETRY));
@@ -217,7 +225,7 @@ impl Drop for Reconciler {
     }
 }
 
-impl Socket {
+impl SubscriberSocket {
     /// Notes the condition, and says for how long it has held.
     fn has_been(&mut self, condition: SocketState, now: Instant) -> Duration {
         if self.condition != condition {

@@ -2,7 +2,11 @@
 
 use std::{any::type_name, sync::Arc};
 
-use crate::{Result, ToArgs, command::refuse_bytes, convert::push_arg, resp::Args};
+use crate::{
+    Result, ToArgs,
+    convert::{push_arg, refuse_bytes},
+    resp::Args,
+};
 
 /// The server's three namespaces.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

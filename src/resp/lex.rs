@@ -1,7 +1,11 @@
 //! The syntax of one element: a whole scalar, or the header of an aggregate. Any bytes are safe to
 //! pass, and nothing is allocated.
 
-use crate::error::{Error, ErrorKind, Outcome};
+use super::token::{ReplyKind, Token};
+use crate::{
+    Result,
+    error::{Error, ErrorKind, Outcome},
+};
 
 /// A length with more digits is past any limit. The bound also makes re-reading a header cheap.
 const MAX_DIGITS: usize = 18;
@@ -201,4 +205,42 @@ impl Stop {
 #[cold]
 pub(super) fn protocol_error(message: String) -> Error {
     Error::new(ErrorKind::Protocol, message).with_outcome(Outcome::Unknown)
+}
+
+impl<'a> Element<'a> {
+    #[inline]
+    pub(crate) fn token(self) -> Result<Token<'a>> {
+        let Self { marker, text, children } = self;
+        let number = || str::from_utf8(text).unwrap_or_default();
+        Ok(match marker.kind() {
+            ReplyKind::Null => Token::Null,
+            ReplyKind::Bool => Token::Bool(text == b"1"),
+            ReplyKind::Int => number().parse().map_or(Token::BigNumber(text), Token::Int),
+            ReplyKind::Double => Token::Double(
+                number()
+                    .parse()
+                    .map_err(|_| Stop::Invalid("a double is not a number").into_error())?,
+            ),
+            ReplyKind::Bytes => Token::Bytes(text),
+            ReplyKind::Error => Token::Error(text),
+            ReplyKind::Array => Token::Array(children),
+            ReplyKind::Map => Token::Map(children / 2),
+        })
+    }
+}
+
+impl Marker {
+    #[inline]
+    pub(super) fn kind(self) -> ReplyKind {
+        match self {
+            Self::Null => ReplyKind::Null,
+            Self::Bool => ReplyKind::Bool,
+            Self::Int | Self::BigNumber => ReplyKind::Int,
+            Self::Double => ReplyKind::Double,
+            Self::Simple | Self::Bulk | Self::Text | Self::Markdown => ReplyKind::Bytes,
+            Self::Error | Self::BlobError => ReplyKind::Error,
+            Self::Array | Self::Set | Self::Push => ReplyKind::Array,
+            Self::Map | Self::Attribute => ReplyKind::Map,
+        }
+    }
 }

@@ -10,6 +10,7 @@ mod reader;
 mod scan;
 #[cfg(test)]
 mod tests;
+mod token;
 mod unit;
 
 pub(crate) use encode::{ArgRef, Args, Output};
@@ -17,8 +18,10 @@ pub(crate) use frame::{embedded_pushes, error_text, is_push};
 #[cfg(feature = "redis-protocol")]
 pub(crate) use lex::Element;
 pub(crate) use lex::Marker;
-pub use reader::{Reader, ReplyKind, Token};
+pub use reader::Reader;
 pub(crate) use scan::Scanner;
+pub use token::{ReplyKind, Token};
 pub(crate) use unit::TimeUnit;
 
-pub(crate) use self::frame::error_in;
+pub use self::reader::FromReply;
+pub(crate) use self::{frame::error_in, reader::fill};

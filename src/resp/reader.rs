@@ -9,13 +9,14 @@ use super::{
     TimeUnit,
     lex::{self, Element, Marker, Stop},
     scan::SHORTEST,
+    token::{ReplyKind, Token},
 };
 use crate::error::{Error, Outcome, Result};
 
 /// A shorter string is copied, because a slice would keep a whole read buffer alive.
 const SHARED_FROM: usize = 16 << 10;
 
-/// A cursor over the bytes of one reply, from which [`FromReply`](crate::FromReply) types read.
+/// A cursor over the bytes of one reply, from which [`FromReply`] types read.
 ///
 /// An aggregate is read as its length followed by that many values. Attributes are passed over.
 /// Clone the reader to look ahead. After an error its position is unspecified.
@@ -33,68 +34,6 @@ pub struct Reader<'a> {
     frame: &'a Bytes,
     rest: &'a [u8],
     pub(crate) time_unit: Option<TimeUnit>,
-}
-
-/// The type of a value in a reply.
-///
-/// ```
-/// use keyway::{Reader, ReplyKind};
-///
-/// let frame = bytes::Bytes::from(":7\r\n");
-/// assert_eq!(Reader::new(&frame).peek()?, ReplyKind::Int);
-/// # Ok::<(), keyway::Error>(())
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ReplyKind {
-    /// Nil, in any of its spellings.
-    Null,
-    /// A RESP3 boolean.
-    Bool,
-    /// An integer or a big number.
-    Int,
-    /// A RESP3 double.
-    Double,
-    /// A simple, bulk or verbatim string.
-    Bytes,
-    /// A simple or blob error.
-    Error,
-    /// An array, a set or a push.
-    Array,
-    /// A RESP3 map.
-    Map,
-}
-
-/// A scalar, or the start of an aggregate, as [`Reader::token`] gives it.
-///
-/// ```
-/// use keyway::{Reader, Token};
-///
-/// let frame = bytes::Bytes::from(":7\r\n");
-/// assert!(matches!(Reader::new(&frame).token()?, Token::Int(7)));
-/// # Ok::<(), keyway::Error>(())
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum Token<'a> {
-    /// Nil, in any of its spellings.
-    Null,
-    /// A RESP3 boolean.
-    Bool(bool),
-    /// An integer.
-    Int(i64),
-    /// The digits of an integer that is too large for [`Int`](Self::Int).
-    BigNumber(&'a [u8]),
-    /// A RESP3 double.
-    Double(f64),
-    /// A simple, bulk or verbatim string.
-    Bytes(&'a [u8]),
-    /// The text of an error.
-    Error(&'a [u8]),
-    /// An array, a set or a push, whose values follow.
-    Array(usize),
-    /// A map, whose pairs follow as a key and then a value.
-    Map(usize),
 }
 
 impl<'a> Reader<'a> {
@@ -279,6 +218,18 @@ impl<'a> Reader<'a> {
         self.rest = lex::pass(self.rest, values).map_err(Stop::into_error)?;
         Ok(())
     }
+
+    /// Reads the next value as a `T`.
+    #[inline]
+    pub fn read<T: FromReply>(&mut self) -> Result<T> {
+        T::from_reply(self)
+    }
+
+    /// Reads a reply whose times are in `unit`.
+    pub(crate) fn read_in<T: FromReply>(&mut self, unit: TimeUnit) -> Result<T> {
+        self.time_unit = Some(unit);
+        self.read()
+    }
 }
 
 impl fmt::Debug for Reader<'_> {
@@ -287,55 +238,71 @@ impl fmt::Debug for Reader<'_> {
     }
 }
 
-impl<'a> Element<'a> {
+/// A type that a reply can be read into.
+///
+/// | Type | Reads |
+/// |---|---|
+/// | integers, `f32`, `f64` | a number, or a string that spells one, if it is in range |
+/// | `bool` | a boolean, `1`, `0`, `true`, `false` or `OK` |
+/// | `String`, `char`, `Bytes`, `Vec<u8>`, `[u8; N]` | a string, or the text of a number |
+/// | `()` | anything that holds no error |
+/// | `Option<T>` | nil as `None`; no other scalar accepts nil |
+/// | `Result<T>` | an element that may be an error, without failing the rest |
+/// | tuples, `[T; N]` | an array of exactly that length |
+/// | `Vec<T>`, `VecDeque<T>`, sets | an array or a set; nil is empty |
+/// | `Vec<(K, V)>`, maps | a map, a flat array or an array of pairs; a map refuses a repeated key |
+/// | [`Value`](crate::Value) | any reply |
+///
+/// Implement it for a type of your own by reading exactly one value:
+///
+/// ```
+/// use keyway::{Error, FromReply, Reader, Result};
+///
+/// #[derive(Debug, PartialEq)]
+/// enum Plan { Free, Paid }
+///
+/// impl FromReply for Plan {
+///     fn from_reply(reply: &mut Reader<'_>) -> Result<Self> {
+///         match reply.bytes()? {
+///             b"free" => Ok(Plan::Free),
+///             b"paid" => Ok(Plan::Paid),
+///             _ => Err(Error::mismatch("a plan", "another string")),
+///         }
+///     }
+/// }
+///
+/// let frame = "*2\r\n$4\r\npaid\r\n$-1\r\n".into();
+/// assert_eq!(Reader::new(&frame).read::<Vec<Option<Plan>>>()?, [Some(Plan::Paid), None]);
+/// # Result::<()>::Ok(())
+/// ```
+pub trait FromReply: Sized {
+    /// Reads one value. It fails with the server's error if that is what came, and with
+    /// [`Error::mismatch`](crate::Error::mismatch) if the value does not fit.
+    fn from_reply(reply: &mut Reader<'_>) -> Result<Self>;
+
+    /// Reads a list of this type, for `Vec`, sets and the like. The default reads an array of values.
+    ///
+    /// Override it if a list has other layouts too. This is how `Vec<u8>` reads a string, and
+    /// `Vec<(K, V)>` a map.
     #[inline]
-    pub(crate) fn token(self) -> Result<Token<'a>> {
-        let Self { marker, text, children } = self;
-        let number = || str::from_utf8(text).unwrap_or_default();
-        Ok(match marker.kind() {
-            ReplyKind::Null => Token::Null,
-            ReplyKind::Bool => Token::Bool(text == b"1"),
-            ReplyKind::Int => number().parse().map_or(Token::BigNumber(text), Token::Int),
-            ReplyKind::Double => Token::Double(
-                number()
-                    .parse()
-                    .map_err(|_| Stop::Invalid("a double is not a number").into_error())?,
-            ),
-            ReplyKind::Bytes => Token::Bytes(text),
-            ReplyKind::Error => Token::Error(text),
-            ReplyKind::Array => Token::Array(children),
-            ReplyKind::Map => Token::Map(children / 2),
-        })
+    fn vec_from_reply(reply: &mut Reader<'_>) -> Result<Vec<Self>> {
+        fill(reply.array()?, || Self::from_reply(reply))
+    }
+
+    /// Reads the next value if an `Option` of this type takes it for `None`, and says whether it did.
+    /// The default takes nil.
+    #[inline]
+    fn absent_from_reply(reply: &mut Reader<'_>) -> Result<bool> {
+        reply.nil()
     }
 }
 
-impl Marker {
-    #[inline]
-    fn kind(self) -> ReplyKind {
-        match self {
-            Self::Null => ReplyKind::Null,
-            Self::Bool => ReplyKind::Bool,
-            Self::Int | Self::BigNumber => ReplyKind::Int,
-            Self::Double => ReplyKind::Double,
-            Self::Simple | Self::Bulk | Self::Text | Self::Markdown => ReplyKind::Bytes,
-            Self::Error | Self::BlobError => ReplyKind::Error,
-            Self::Array | Self::Set | Self::Push => ReplyKind::Array,
-            Self::Map | Self::Attribute => ReplyKind::Map,
-        }
+/// A vector that is allocated once, at its final size.
+#[inline]
+pub(crate) fn fill<T>(len: usize, mut next: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
+    let mut items = Vec::with_capacity(len);
+    for _ in 0..len {
+        items.push(next()?);
     }
-}
-
-impl fmt::Display for ReplyKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Null => "nil",
-            Self::Bool => "a boolean",
-            Self::Int => "an integer",
-            Self::Double => "a double",
-            Self::Bytes => "a string",
-            Self::Error => "an error",
-            Self::Array => "an array",
-            Self::Map => "a map",
-        })
-    }
+    Ok(items)
 }

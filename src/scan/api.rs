@@ -17,7 +17,7 @@ impl Client {
     /// let users: Vec<String> = redis.scan().pattern("user:*").try_collect().await?;
     /// # Ok(()) }
     /// ```
-    pub fn scan<K: FromReply>(&self) -> Scan<K, true> {
+    pub fn scan<K: FromReply>(&self) -> Scan<K> {
         Scan::new(self, Request::new(spec!("SCAN")), stream::one)
     }
 

@@ -41,7 +41,7 @@ type Take<T> = fn(&mut vec::IntoIter<Bytes>) -> Result<T>;
 /// # Ok(()) }
 /// ```
 #[must_use = "streams do nothing unless they are polled"]
-pub struct Scan<T, const KEYS: bool = false> {
+pub struct Scan<T> {
     client: Client,
     /// Servers take the last of an option that is given twice.
     request: Request,
@@ -56,7 +56,7 @@ enum StreamState {
     Ended,
 }
 
-impl<T, const KEYS: bool> Scan<T, KEYS> {
+impl<T> Scan<T> {
     /// `request` has the command's name, and its key if it takes one.
     pub(crate) fn new(client: &Client, mut request: Request, take: Take<T>) -> Self {
         request.word("0");
@@ -86,13 +86,13 @@ impl<T, const KEYS: bool> Scan<T, KEYS> {
         self.request.timeout = Some(timeout);
         self
     }
-}
 
-impl<T> Scan<T, true> {
     /// Gives only the keys of one type, as the TYPE command names it: `string`, `list`, `set`,
-    /// `zset`, `hash`, `stream` or a module's type.
+    /// `zset`, `hash`, `stream` or a module's type. On a scan of one key's contents it is an error.
     #[doc(alias = "type")]
     pub fn of_type(mut self, name: &str) -> Self {
+        self.request
+            .require(self.request.keys.is_empty(), "`of_type` applies only to a scan of keys");
         self.request.named("TYPE", name.trim());
         self
     }
@@ -110,7 +110,7 @@ pub(crate) fn pair<A: FromReply, B: FromReply>(
     Ok((first?, second?))
 }
 
-impl<T, const KEYS: bool> Stream for Scan<T, KEYS> {
+impl<T> Stream for Scan<T> {
     type Item = Result<T>;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<T>>> {
@@ -142,14 +142,14 @@ impl<T, const KEYS: bool> Stream for Scan<T, KEYS> {
     }
 }
 
-impl<T, const KEYS: bool> FusedStream for Scan<T, KEYS> {
+impl<T> FusedStream for Scan<T> {
     fn is_terminated(&self) -> bool {
         matches!(self.progress, StreamState::Ended) && self.elements.as_slice().is_empty()
     }
 }
 
 /// Shows the command's name, and no key or pattern.
-impl<T, const KEYS: bool> fmt::Debug for Scan<T, KEYS> {
+impl<T> fmt::Debug for Scan<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Scan").field(&self.request.name()).finish()
     }

@@ -8,11 +8,13 @@ mod layout;
 mod model;
 mod slot_map;
 
+#[cfg(test)]
+pub(crate) use self::info::Listed;
 pub(crate) use self::{
     cluster_nodes::{OwnedSlots, primaries_without_slots},
     event::changes,
     identity::{ClusterIds, Id, Identity},
-    info::{LinkStatus, Listed, ServerInfo, endpoint, identity},
+    info::{LinkStatus, ServerInfo, endpoint, identity},
     layout::{Layout, LayoutMember, LayoutUpdate, ShardLayout},
     slot_map::{Review, SlotMap},
 };

@@ -9,7 +9,10 @@ use std::{
     mem,
     sync::{
         Arc, PoisonError,
-        atomic::{AtomicU64, Ordering::SeqCst},
+        atomic::{
+            AtomicBool, AtomicU64,
+            Ordering::{Relaxed, SeqCst},
+        },
     },
     time::Duration,
 };
@@ -18,22 +21,22 @@ use bytes::Bytes;
 use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteGuard};
 use foldhash::{HashMap, fast::RandomState};
 use futures::future::{BoxFuture, FutureExt, Shared, WeakShared};
-use quick_cache::{Lifecycle, Weighter, unsync};
+use lru::LruCache;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::CacheStats;
 use crate::{command::Request, connection::BatchError};
 
-/// What an entry takes beyond its command and reply: itself, a reference count, and the
-/// allocator's headers.
-const PER_ENTRY: usize = size_of::<Entry>() + 88;
+/// What an entry takes beyond its command and reply: itself, its id and list pointers, a reference
+/// count, and the allocator's headers.
+const PER_ENTRY: usize = size_of::<Entry>() + 24 + 88;
 
 /// What each of its keys takes: a hash in the entry, and a pair in a B-tree node that is half full.
 const PER_KEY: usize = 8 + 40;
 
-/// The most that quick_cache's tables take for an entry, by the formula in its documentation.
-const PER_PLACE: usize = 2 * (size_of::<(u64, Box<Entry>)>() + 29) + 4;
+/// The most that the table takes for an entry: two pointers and a tag, just after it has doubled.
+const PER_PLACE: usize = 3 * (2 * size_of::<usize>() + 1);
 
 /// What a fill brings back to everybody who waits for it.
 #[derive(Clone)]
@@ -87,6 +90,17 @@ struct Entry {
     subject: Subject,
     frame: Bytes,
     expires: Instant,
+    /// It has been hit since it last came up for eviction. Hits only hold a read lock, so they cannot
+    /// reorder the list.
+    used: AtomicBool,
+}
+
+impl Entry {
+    fn size(&self) -> usize {
+        let Subject { command, keys, .. } = &self.subject;
+        let spilled = if command.spilled() { command.capacity() } else { 0 };
+        PER_ENTRY + PER_KEY * keys.len() + spilled + self.frame.len()
+    }
 }
 
 struct PendingFill {
@@ -107,33 +121,14 @@ pub(super) struct Store {
 
 /// Entries and fills go by the hash of their command. A hash has one or the other, never both.
 struct StoreState {
-    entries: Entries,
+    entries: LruCache<u64, Entry, RandomState>,
+    /// The size of all entries.
+    bytes: usize,
     pending: HashMap<u64, PendingFill>,
     /// The hash of a key with the hash of each command that reads it.
     readers: BTreeSet<(u64, u64)>,
     fills: u64,
     invalidations: u64,
-}
-
-type Entries = unsync::Cache<u64, Box<Entry>, Policy, RandomState, Policy>;
-
-#[derive(Clone)]
-struct Policy;
-
-impl Weighter<u64, Box<Entry>> for Policy {
-    fn weight(&self, _: &u64, entry: &Box<Entry>) -> u64 {
-        let Subject { command, keys, .. } = &entry.subject;
-        let spilled = if command.spilled() { command.capacity() } else { 0 };
-        (PER_ENTRY + PER_KEY * keys.len() + spilled + entry.frame.len()) as u64
-    }
-}
-
-impl Lifecycle<u64, Box<Entry>> for Policy {
-    type RequestState = Vec<(u64, Box<Entry>)>;
-
-    fn on_evict(&self, evicted: &mut Self::RequestState, id: u64, entry: Box<Entry>) {
-        evicted.push((id, entry));
-    }
 }
 
 impl Store {
@@ -142,7 +137,7 @@ impl Store {
         let least = PER_ENTRY + PER_KEY;
         let capacity = max_bytes / (least + PER_PLACE) * least;
         Self {
-            state: ShardedLock::new(StoreState::new(capacity)),
+            state: ShardedLock::new(StoreState::new()),
             barriers: AtomicU64::new(0),
             hasher: RandomState::default(),
             capacity,
@@ -263,8 +258,7 @@ impl Store {
     /// Frees the memory only after the lock.
     fn empty(&self, mut state: ShardedLockWriteGuard<'_, StoreState>) {
         let invalidations = state.invalidations + state.entries.len() as u64;
-        let empty =
-            StoreState { invalidations, fills: state.fills, ..StoreState::new(self.capacity) };
+        let empty = StoreState { invalidations, fills: state.fills, ..StoreState::new() };
         let old = mem::replace(&mut *state, empty);
         drop(state);
         drop(old);
@@ -276,16 +270,17 @@ impl Store {
         CacheStats {
             invalidations: state.invalidations,
             entries: state.entries.len(),
-            bytes: state.entries.weight() as usize + state.entries.memory_used().total(),
+            bytes: state.bytes + state.entries.len() * PER_PLACE,
             ..CacheStats::default()
         }
     }
 }
 
 impl StoreState {
-    fn new(capacity: usize) -> Self {
+    fn new() -> Self {
         Self {
-            entries: Entries::with(capacity as u64, Policy, RandomState::default(), Policy),
+            entries: LruCache::unbounded_with_hasher(RandomState::default()),
+            bytes: 0,
             pending: HashMap::default(),
             readers: BTreeSet::new(),
             fills: 0,
@@ -295,7 +290,7 @@ impl StoreState {
 
     #[inline]
     fn entry(&self, id: u64, command: &[u8], barriers: u64) -> Option<&Entry> {
-        let entry @ Entry { subject, expires, .. } = &**self.entries.get(&id)?;
+        let entry @ Entry { subject, expires, .. } = self.entries.peek(&id)?;
         let holds = Instant::now() < subject.feed.valid_until().min(*expires)
             && subject.feed.cleared.load(SeqCst) >= barriers;
         (holds && *subject.command == *command).then_some(entry)
@@ -307,7 +302,8 @@ impl StoreState {
 
     /// True if `id` had an entry.
     fn remove(&mut self, id: u64) -> bool {
-        if let Some((_, entry)) = self.entries.remove(&id) {
+        if let Some(entry) = self.entries.pop(&id) {
+            self.bytes -= entry.size();
             self.unindex(id, &entry.subject);
             return true;
         }
@@ -315,6 +311,24 @@ impl StoreState {
             self.unindex(id, &pending.subject);
         }
         false
+    }
+
+    /// Makes room by evicting the oldest entries, apart from those that have been hit meanwhile.
+    fn insert(&mut self, id: u64, entry: Entry, capacity: usize) {
+        if entry.size() > capacity {
+            return self.unindex(id, &entry.subject);
+        }
+        while self.bytes + entry.size() > capacity
+            && let Some((&oldest, old)) = self.entries.peek_lru()
+        {
+            if old.used.swap(false, Relaxed) {
+                self.entries.promote(&oldest);
+            } else {
+                self.remove(oldest);
+            }
+        }
+        self.bytes += entry.size();
+        self.entries.put(id, entry);
     }
 
     fn unindex(&mut self, id: u64, subject: &Subject) {
@@ -336,7 +350,12 @@ impl StoreGuard<'_> {
     pub(super) fn get(&self, request: &Request) -> Option<&Bytes> {
         let command = request.args.flat();
         let barriers = self.store.barriers.load(SeqCst);
-        Some(&self.state.entry(self.store.hash(&command), &command, barriers)?.frame)
+        let entry = self.state.entry(self.store.hash(&command), &command, barriers)?;
+        // Loading first keeps a hot entry's cache line clean.
+        if !entry.used.load(Relaxed) {
+            entry.used.store(true, Relaxed);
+        }
+        Some(&entry.frame)
     }
 }
 
@@ -363,7 +382,6 @@ impl FillPermit {
 
     fn end(&mut self, reply: Option<(Bytes, Instant)>) {
         let Some(store) = self.store.take() else { return };
-        let mut evicted = Vec::new();
         let mut state = store.write();
         if state.pending.get(&self.id).is_none_or(|pending| pending.serial != self.serial) {
             return;
@@ -373,9 +391,8 @@ impl FillPermit {
             state.pending.shrink_to(16);
         }
         let Some((frame, expires)) = reply else { return state.unindex(self.id, &subject) };
-        let entry = Box::new(Entry { subject, frame, expires });
-        state.entries.insert_with_lifecycle(self.id, entry, &mut evicted);
-        evicted.iter().for_each(|(id, entry)| state.unindex(*id, &entry.subject));
+        let entry = Entry { subject, frame, expires, used: AtomicBool::new(false) };
+        state.insert(self.id, entry, store.capacity);
     }
 }
 

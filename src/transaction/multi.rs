@@ -7,7 +7,6 @@ use crate::{
     Commands, Error, ErrorKind, Outcome, Reader, Result,
     command::Request,
     pipeline,
-    pipeline::sealed::Frames,
     request::{Job, Router},
     resp,
 };
@@ -22,7 +21,7 @@ pub(crate) async fn replies<C: Commands>(router: Router<'_>, commands: C) -> Res
 pub(crate) async fn results<C: Commands>(router: Router<'_>, commands: C) -> Result<C::Results> {
     let (decoder, requests) = pipeline::unpack(commands);
     let frames = execute(router, requests).await?;
-    Ok(C::results(decoder, &mut Frames(frames.into_iter())))
+    Ok(pipeline::decode_each::<C>(decoder, frames))
 }
 
 /// What stands in a request's place while the transaction runs.

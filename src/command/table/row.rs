@@ -1,6 +1,6 @@
 //! The words in which the table's rows are written.
 
-use crate::command::{Fanout, Merge};
+use crate::command::Fanout;
 pub(super) use crate::command::{
     Flags,
     Merge::*,
@@ -60,43 +60,4 @@ pub(super) const fn stateful(name: &'static str) -> Spec {
 /// Has subcommands. The row itself stands for those that have none, which might write.
 pub(super) const fn container(name: &'static str) -> Spec {
     write(name).keys(Keys::Subcommand)
-}
-
-impl Spec {
-    pub(super) const fn with(self, flags: Flags) -> Self {
-        Self { flags: self.flags.union(flags), ..self }
-    }
-
-    pub(super) const fn fast(self) -> Self {
-        self.with(Flags::FAST)
-    }
-
-    pub(super) const fn heavy(self) -> Self {
-        self.with(Flags::HEAVY)
-    }
-
-    pub(super) const fn script(self) -> Self {
-        self.with(Flags::SCRIPT).heavy()
-    }
-
-    pub(super) const fn keys(self, keys: Keys) -> Self {
-        Self { keys, ..self }
-    }
-
-    pub(super) const fn blocks(self, block: Block) -> Self {
-        Self { block, ..self }
-    }
-
-    pub(super) const fn split(self, merge: Merge) -> Self {
-        let Keys::Range { step, .. } = self.keys else { panic!("only a range of keys splits") };
-        Self { fanout: Fanout::Keys { step }, merge, ..self }
-    }
-
-    pub(super) const fn shards(self, merge: Merge) -> Self {
-        Self { fanout: Fanout::Shards, merge, ..self }
-    }
-
-    pub(super) const fn nodes(self, merge: Merge) -> Self {
-        Self { fanout: Fanout::Nodes, merge, ..self }
-    }
 }

@@ -1,8 +1,8 @@
 //! The .NET forms: `a:1,b:2,password=…,ssl=true` and `a:1,password=…|b:2,password=…`.
 //! Neither has escapes. A bare `host:port` is the shortest case of the first.
 
-use super::{Dialect, Draft, Endpoint, options};
-use crate::{Result, config::invalid};
+use super::{Endpoint, draft::Draft, options, options::set, value::Dialect};
+use crate::{Result, config::validate::invalid};
 
 /// False for a URL that lacks only its scheme, such as `:password@host/1?timeout=1s`.
 pub(super) fn recognises(text: &str) -> bool {
@@ -19,7 +19,7 @@ pub(super) fn read(draft: &mut Draft, text: &str) -> Result<()> {
     for item in groups(text).flat_map(|group| group.split(',')) {
         match item.trim().split_once('=') {
             Some((name, value)) => {
-                draft.set(name, value.trim(), Dialect::DotNet)?;
+                set(draft, name, value.trim(), Dialect::DotNet)?;
                 after_secret = options::is_secret(name);
             }
             None if item.trim().is_empty() => {}

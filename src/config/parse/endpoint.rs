@@ -2,9 +2,7 @@
 
 use std::{collections::HashSet, net::Ipv6Addr, str::FromStr};
 
-use url::Host;
-
-use crate::{Address, Error, Result, config::invalid};
+use crate::{Address, Error, Result, config::validate::invalid};
 
 pub(super) enum Endpoint {
     Whole(Address),
@@ -32,14 +30,21 @@ impl Endpoint {
         });
         let port = port.transpose()?;
         let host = if host.is_empty() && port.is_some() { "localhost" } else { host };
-        let host = Host::parse(host).map(|host| host.to_string()).ok();
-        let plain = |c: u8| c.is_ascii_alphanumeric() || b"-_.:[]".contains(&c);
-        let host = host.filter(|host| host.bytes().all(plain)).ok_or_else(|| {
-            invalid("an address must be written `host`, `host:port` or `[IPv6]:port`")
-        })?;
+        let is_usable = match host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+            Some(ip) => ip.parse::<Ipv6Addr>().is_ok(),
+            None => {
+                !host.is_empty()
+                    && host.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_.".contains(&c))
+            }
+        };
+        if !is_usable {
+            return Err(invalid(
+                "an address must be written `host`, `host:port` or `[IPv6]:port`, in ASCII",
+            ));
+        }
         Ok(match port {
-            Some(port) => Self::Whole(Address::tcp(&host, port)),
-            None => Self::Host(host),
+            Some(port) => Self::Whole(Address::tcp(host, port)),
+            None => Self::Host(host.to_owned()),
         })
     }
 

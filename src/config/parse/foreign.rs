@@ -3,9 +3,8 @@
 //! touched, or how safely, is refused.
 
 use super::{
-    Dialect,
-    options::Setting,
-    value::{Parsed, Value, same_word},
+    draft::Setting,
+    value::{Dialect, OptionValue, Parsed, same_word},
 };
 
 const NO_BYPASS: &str = "cannot turn verification off; trust the server's certificate with \
@@ -72,7 +71,7 @@ pub(super) const SETTINGS: &[Setting] = &[
 ];
 
 /// The .NET meaning of a name that keyway uses for something else.
-pub(super) fn homonym(name: &str, value: Value<'_>) -> Option<&'static Setting> {
+pub(super) fn homonym(name: &str, value: OptionValue<'_>) -> Option<&'static Setting> {
     const PING: Setting = (&["ping_interval"], |draft, value| {
         value.duration_in(Some("s")).map(|time| draft.config.ping_interval = time)
     });
@@ -85,6 +84,6 @@ pub(super) fn homonym(name: &str, value: Value<'_>) -> Option<&'static Setting> 
     name.eq_ignore_ascii_case("poolsize").then_some(&NOTHING)
 }
 
-fn only_off(value: Value<'_>, refusal: &'static str) -> Parsed<()> {
+fn only_off(value: OptionValue<'_>, refusal: &'static str) -> Parsed<()> {
     if value.flag()? { Err(refusal) } else { Ok(()) }
 }

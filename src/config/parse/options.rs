@@ -1,16 +1,17 @@
 //! keyway's own options, and how a name is looked up.
 
 use super::{
-    Dialect, Draft, Endpoint, foreign,
-    value::{Parsed, Value, letters, same_word},
+    Endpoint,
+    draft::{Draft, Setting},
+    foreign,
+    value::{Dialect, OptionValue, Parsed, letters, same_word},
 };
 use crate::{
     Error, Result,
-    config::{Consistency, Credentials, Login, Protocol, ReadFrom, Tls, invalid, tls::Pem},
+    config::{
+        Consistency, Credentials, Login, Protocol, ReadFrom, Tls, tls::Pem, validate::invalid,
+    },
 };
-
-/// An option's names, its own first, and what it does.
-pub(super) type Setting = (&'static [&'static str], fn(&mut Draft, Value<'_>) -> Parsed<()>);
 
 /// The action of an option that fills one field of the `Config`.
 macro_rules! field {
@@ -105,17 +106,17 @@ const OWN: &[Setting] = &[
     (&["spans"], field!(spans = flag)),
 ];
 
-fn endpoints(list: &mut Vec<Endpoint>, value: Value<'_>) -> Parsed<()> {
+fn endpoints(list: &mut Vec<Endpoint>, value: OptionValue<'_>) -> Parsed<()> {
     let more = Endpoint::parse_list(value.raw).map_err(|_| "takes addresses such as a:1,b:2");
     more.map(|more| list.extend(more))
 }
 
-fn username(login: &mut Login, value: Value<'_>) -> Parsed<()> {
+fn username(login: &mut Login, value: OptionValue<'_>) -> Parsed<()> {
     login.set_username(value.raw.to_owned());
     Ok(())
 }
 
-fn password(login: &mut Login, value: Value<'_>) -> Parsed<()> {
+fn password(login: &mut Login, value: OptionValue<'_>) -> Parsed<()> {
     login.set(Credentials::password(value.raw));
     Ok(())
 }
@@ -128,35 +129,32 @@ fn tls(draft: &mut Draft) -> &mut Tls {
     draft.config.tls.get_or_insert_default()
 }
 
-fn file(value: Value<'_>) -> Parsed<Pem> {
+fn file(value: OptionValue<'_>) -> Parsed<Pem> {
     value.text().map(|path| Pem::File(path.into()))
 }
 
-impl Draft {
-    pub(in crate::config) fn set(&mut self, name: &str, raw: &str, dialect: Dialect) -> Result<()> {
-        let name = name.trim();
-        let value = Value { raw, dialect };
-        let (names, apply) = foreign::homonym(name, value)
-            .or_else(|| find(name))
-            .ok_or_else(|| unknown(name, raw))?;
-        if !matches!(names[0], "seeds" | "replicas" | foreign::IGNORED)
-            && let Some(earlier) = self.seen.insert(names[0], raw.to_owned())
-            && earlier != raw
-            && (is_case_sensitive(names[0]) || !earlier.eq_ignore_ascii_case(raw))
-        {
-            return Err(invalid(format!(
-                "option `{name}` is given twice with different values; one applies to every node"
-            )));
-        }
-        apply(self, value).map_err(|expected| invalid(format!("option `{name}` {expected}")))
+pub(crate) fn set(draft: &mut Draft, name: &str, raw: &str, dialect: Dialect) -> Result<()> {
+    let name = name.trim();
+    let value = OptionValue { raw, dialect };
+    let (names, apply) =
+        foreign::homonym(name, value).or_else(|| find(name)).ok_or_else(|| unknown(name, raw))?;
+    if !matches!(names[0], "seeds" | "replicas" | foreign::IGNORED)
+        && let Some(earlier) = draft.seen.insert(names[0], raw.to_owned())
+        && earlier != raw
+        && (is_case_sensitive(names[0]) || !earlier.eq_ignore_ascii_case(raw))
+    {
+        return Err(invalid(format!(
+            "option `{name}` is given twice with different values; one applies to every node"
+        )));
     }
+    apply(draft, value).map_err(|expected| invalid(format!("option `{name}` {expected}")))
+}
 
-    /// The error for an option without its `=`.
-    pub(super) fn valueless(text: &str) -> Error {
-        match find(text).map(|(names, _)| names[0]).or_else(|| nearest(text, all_names())) {
-            Some(name) => invalid(format!("an option has no value; did you mean `{name}=…`?")),
-            None => invalid("an option is not written `name=value`; write `&` in a value as %26"),
-        }
+/// The error for an option without its `=`.
+pub(super) fn valueless(text: &str) -> Error {
+    match find(text).map(|(names, _)| names[0]).or_else(|| nearest(text, all_names())) {
+        Some(name) => invalid(format!("an option has no value; did you mean `{name}=…`?")),
+        None => invalid("an option is not written `name=value`; write `&` in a value as %26"),
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     Address, Config, Consistency, Credentials, ErrorKind, IntoConfig, Limits, Protocol, ReadFrom,
-    config::Login,
+    config::{Login, validate::validate},
 };
 
 const MARKER: &str = "s3cr3tMarker";
@@ -104,7 +104,7 @@ fn sentinels_get_their_own_credentials_or_the_data_nodes_on_demand() {
     assert_eq!((login(&own), own.login_on_demand, own.database), ((None, Some("own")), false, 0));
     let shared = parse("redis+sentinel://:data@a/m").for_sentinels();
     assert_eq!((login(&shared), shared.login_on_demand), ((None, Some("data")), true));
-    own.validate().and(parse("redis+sentinel://a,b/m").for_sentinels().validate()).unwrap();
+    validate(&own).and(validate(&parse("redis+sentinel://a,b/m").for_sentinels())).unwrap();
 }
 
 #[test]

@@ -1,10 +1,16 @@
 //! The URL forms: `scheme://[user:password@]host:port,host:port/path?options`.
+//!
+//! A list of hosts and an unescaped password are not valid in a URL, so no URL parser takes them.
 
 use percent_encoding::percent_decode_str;
-use url::Url;
 
-use super::{Dialect, Draft, Endpoint, options::nearest};
-use crate::{Address, Error, Result, config::invalid};
+use super::{
+    Endpoint,
+    draft::Draft,
+    options::{nearest, set, valueless},
+    value::Dialect,
+};
+use crate::{Address, Error, Result, config::validate::invalid};
 
 const ESCAPE: &str = "if the user name or password holds `/`, `?` or `#`, write them as %2F, %3F \
                       and %23 (and `%` as %25), or pass the raw text to `Config::password`";
@@ -57,38 +63,39 @@ fn meaning(scheme: &str) -> Result<(Kind, bool)> {
 
 fn read_parts(draft: &mut Draft, kind: Kind, authority: &str, tail: &str) -> Result<()> {
     let (userinfo, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
-    // A URL has one host, so the list is read apart from the rest.
-    let url = Url::parse(&format!("redis://{userinfo}@host{tail}")).map_err(|_| malformed())?;
-    if url.path().contains('@') && kind != Kind::Socket {
+    let (tail, fragment) = split_off(tail, '#');
+    let (path, query) = split_off(tail, '?');
+    if path.contains('@') && kind != Kind::Socket {
         return Err(malformed());
     }
-    if !url.username().is_empty() {
-        draft.set("username", &decode(url.username())?, Dialect::Url)?;
+    let (username, password) = split_off(userinfo, ':');
+    if !username.is_empty() {
+        set(draft, "username", &decode(username)?, Dialect::Url)?;
     }
-    if url.password().is_some() || (userinfo.ends_with(':') && !url.username().is_empty()) {
-        draft.set("password", &decode(url.password().unwrap_or_default())?, Dialect::Url)?;
+    if let Some(password) = password.filter(|_| userinfo != ":") {
+        set(draft, "password", &decode(password)?, Dialect::Url)?;
     }
 
-    let query = url.query().unwrap_or_default();
+    let query = query.unwrap_or_default();
     // Not form decoding, which would turn the `+` of a base64 password into a space.
     for option in query.split('&').filter(|option| !option.is_empty()) {
-        let (name, value) = option.split_once('=').ok_or_else(|| Draft::valueless(option))?;
-        draft.set(&decode(name)?, &decode(value)?, Dialect::Url)?;
+        let (name, value) = option.split_once('=').ok_or_else(|| valueless(option))?;
+        set(draft, &decode(name)?, &decode(value)?, Dialect::Url)?;
     }
-    match url.fragment() {
+    match fragment {
         // Lettuce puts the service's name here.
         Some(name) if kind == Kind::Sentinels && !name.contains('@') && !query.contains("pass") => {
-            draft.set("sentinel_service", &decode(name)?, Dialect::Url)?;
+            set(draft, "sentinel_service", &decode(name)?, Dialect::Url)?;
         }
         // redis-rs turns verification off this way.
-        Some("insecure") => draft.set("insecure", "true", Dialect::Url)?,
+        Some("insecure") => set(draft, "insecure", "true", Dialect::Url)?,
         Some(_) => return Err(malformed()),
         None => {}
     }
 
     if kind == Kind::Socket {
         let hosts = if hosts == "localhost" { "" } else { hosts };
-        let path = decode(&format!("{hosts}{}", url.path()))?;
+        let path = decode(&format!("{hosts}{path}"))?;
         if path.is_empty() || hosts.contains(':') {
             return Err(invalid("a socket's URL needs its path, as in unix:///run/redis.sock"));
         }
@@ -96,7 +103,7 @@ fn read_parts(draft: &mut Draft, kind: Kind, authority: &str, tail: &str) -> Res
         return Ok(());
     }
     draft.seeds.extend(Endpoint::parse_list(hosts)?);
-    read_path(draft, kind, url.path())
+    read_path(draft, kind, path)
 }
 
 fn read_path(draft: &mut Draft, kind: Kind, path: &str) -> Result<()> {
@@ -108,14 +115,18 @@ fn read_path(draft: &mut Draft, kind: Kind, path: &str) -> Result<()> {
         if !(is_number && draft.seen.contains_key("sentinel_service"))
             && let Some(service) = segments.next()
         {
-            draft.set("sentinel_service", &decode(service)?, Dialect::Url)?;
+            set(draft, "sentinel_service", &decode(service)?, Dialect::Url)?;
         }
     }
     match (segments.next(), segments.next()) {
         (None, _) => Ok(()),
-        (Some(database), None) => draft.set("database", &decode(database)?, Dialect::Url),
+        (Some(database), None) => set(draft, "database", &decode(database)?, Dialect::Url),
         _ => Err(invalid("the URL's path is too long; several servers go in one URL, as a:1,b:2")),
     }
+}
+
+fn split_off(text: &str, separator: char) -> (&str, Option<&str>) {
+    text.split_once(separator).map_or((text, None), |(before, after)| (before, Some(after)))
 }
 
 fn decode(text: &str) -> Result<String> {

@@ -2,18 +2,24 @@
 
 use std::{str::FromStr, time::Duration};
 
-use super::Dialect;
+/// The conventions that an option was written under.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Dialect {
+    Url,
+    /// A bare number is milliseconds, and TLS has a default port of its own.
+    DotNet,
+}
 
 /// The error completes "option `x` ...".
 pub(super) type Parsed<T> = Result<T, &'static str>;
 
 #[derive(Clone, Copy)]
-pub(super) struct Value<'a> {
+pub(super) struct OptionValue<'a> {
     pub(super) raw: &'a str,
     pub(super) dialect: Dialect,
 }
 
-impl Value<'_> {
+impl OptionValue<'_> {
     pub(super) fn text(self) -> Parsed<String> {
         Some(self.raw.trim().to_owned()).filter(|text| !text.is_empty()).ok_or("needs a value")
     }

@@ -23,7 +23,7 @@ use super::{
     transport::Transport,
 };
 use crate::{
-    Address, Config, Credentials, Error, ErrorKind, Result,
+    Address, Config, Credentials, Error, ErrorKind, Result, config,
     config::Login,
     resp::Args,
     topology::{ClusterIds, Identity},
@@ -62,7 +62,7 @@ struct Peer {
 
 impl Dialer {
     pub(crate) fn new(config: Arc<Config>) -> Result<Self> {
-        config.validate()?;
+        config::validate(&config)?;
         Ok(Self {
             #[cfg(feature = "tls")]
             tls: config.tls.as_ref().map(super::tls::TlsDialer::new).transpose()?,

@@ -5,7 +5,7 @@ use std::fmt;
 use bytes::Bytes;
 use serde::ser::{self, Impossible, Serialize, SerializeMap, SerializeStruct, Serializer};
 
-use super::{Fields, Json, json};
+use super::{Fields, Json, fields::Unchecked, json};
 use crate::{
     convert::{FieldWriter, ToArg, ToFields, push_arg},
     error::{Error, ErrorKind, Result},
@@ -14,24 +14,6 @@ use crate::{
 
 /// Keeps `Fields` from being a plain source of pairs, which a hash would take unchecked.
 pub enum Serde {}
-
-impl<T: Serialize> Fields<T> {
-    /// The fields as plain pairs, which a hash takes without reading them back. Use it for a type
-    /// that does not implement `DeserializeOwned`, such as one that borrows, or that is read as
-    /// something else.
-    ///
-    /// ```
-    /// #[derive(serde::Serialize)]
-    /// struct Rename<'a> { name: &'a str }
-    ///
-    /// let rename = keyway::cmd::hset("user:1", keyway::Fields(Rename { name: "Ada" }).unchecked());
-    /// ```
-    pub fn unchecked(self) -> impl ToFields {
-        Unchecked(self)
-    }
-}
-
-struct Unchecked<T>(Fields<T>);
 
 impl<T: Serialize> ToFields for Unchecked<T> {
     fn write_fields(self, out: &mut FieldWriter<'_>) -> Result<()> {

@@ -3,7 +3,6 @@
 mod source;
 mod state;
 
-pub(crate) use self::{
-    source::{ClusterSource, NOT_A_CLUSTER},
-    state::ClusterState,
-};
+pub(crate) use self::source::{ClusterSource, NOT_A_CLUSTER};
+#[cfg(test)]
+pub(crate) use self::state::ClusterState;

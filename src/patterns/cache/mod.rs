@@ -58,6 +58,7 @@ pub struct CacheAside<V> {
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Written {
     /// Redis no longer has the old value. After a put, the entry holds the new value or is empty.
     Applied,

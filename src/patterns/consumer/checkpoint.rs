@@ -8,7 +8,7 @@ use std::{
     ops::Bound,
 };
 
-use super::group::Group;
+use super::group::ConsumerGroup;
 use crate::{Result, Value, cmd::StreamId};
 
 /// How many entries are remembered from the join, since any of them may be deleted.
@@ -34,7 +34,7 @@ impl Checkpoint {
     }
 
     /// The last entries before all that the group has pending or unread, newest first.
-    pub(super) async fn of(group: &Group) -> Result<Vec<Self>> {
+    pub(super) async fn of(group: &ConsumerGroup) -> Result<Vec<Self>> {
         // `GroupInfo` would refuse a name that is not text.
         let groups: Vec<Value> = group.redis.xinfo_groups(&group.stream).reply().await?;
         let is_ours =
@@ -53,7 +53,7 @@ impl Checkpoint {
 
 impl Checkpoints {
     /// The id of the latest that is still in the stream, or else the stream's start.
-    pub(super) async fn latest(self, group: &Group) -> Result<StreamId> {
+    pub(super) async fn latest(self, group: &ConsumerGroup) -> Result<StreamId> {
         for checkpoint in self.acknowledged.into_iter().chain(self.joined) {
             let entry = group.last_entries(checkpoint.id..=checkpoint.id, 1).await?.pop();
             if entry.is_some_and(|entry| Checkpoint::new(entry.id, &entry.fields.0) == checkpoint) {

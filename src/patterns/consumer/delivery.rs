@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::{
     checkpoint::{Checkpoint, Checkpoints},
-    group::{Group, Pending},
+    group::{ConsumerGroup, Pending},
 };
 use crate::{
     FromReply, Reader, Result,
@@ -26,7 +26,7 @@ use crate::{
 /// ```
 #[must_use = "an entry that is not acknowledged is delivered again"]
 pub struct Delivery {
-    pub(super) group: Arc<Group>,
+    pub(super) group: Arc<ConsumerGroup>,
     pub(super) checkpoints: Option<Arc<Mutex<Checkpoints>>>,
     pub(super) id: StreamId,
     pub(super) fields: Bytes,
@@ -70,7 +70,7 @@ impl Delivery {
     ///
     /// When the primary does not answer in time.
     pub async fn ack(&self) -> Result<()> {
-        let Group { redis, stream, name } = &*self.group;
+        let ConsumerGroup { redis, stream, name } = &*self.group;
         let ack = cmd::xack(stream, name, [self.id]).idempotent();
         let Some(checkpoints) = &self.checkpoints else { return redis.send(ack).await.map(drop) };
         let older = cmd::xpending_entries(stream, name, ..=self.id, 1).reply::<Vec<Pending>>();

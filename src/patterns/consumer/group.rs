@@ -12,7 +12,7 @@ use crate::{
 
 static CREATE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("create.lua")));
 
-pub(super) struct Group {
+pub(super) struct ConsumerGroup {
     pub(super) redis: Client,
     pub(super) stream: Bytes,
     pub(super) name: Bytes,
@@ -31,7 +31,7 @@ impl FromReply for Unread {
 /// skipped, because it need not be text.
 pub(super) type Pending = (StreamId, (), i64, u64);
 
-impl Group {
+impl ConsumerGroup {
     /// Creates the stream and the group, unless they exist.
     pub(super) async fn create(&self, start: StreamPosition) -> Result<()> {
         let Self { redis, stream, name } = self;

@@ -22,7 +22,7 @@ use tokio::time::Instant;
 pub use self::delivery::Delivery;
 use self::{
     checkpoint::{Checkpoint, Checkpoints},
-    group::{Group, Pending, Unread},
+    group::{ConsumerGroup, Pending, Unread},
 };
 use crate::{
     Client, Error, ErrorKind, Result, cmd,
@@ -62,7 +62,7 @@ const BATCHES_SEARCHED: usize = 10;
 /// ```
 #[must_use = "a consumer does nothing until it is asked for an entry"]
 pub struct Consumer {
-    group: Arc<Group>,
+    group: Arc<ConsumerGroup>,
     name: Bytes,
     from_end: bool,
     batch: usize,
@@ -98,7 +98,7 @@ impl Consumer {
         let [stream, group, name] =
             [stream.as_ref(), group.as_ref(), name.as_ref()].map(Bytes::copy_from_slice);
         Self {
-            group: Arc::new(Group { redis: redis.on_primary(), stream, name: group }),
+            group: Arc::new(ConsumerGroup { redis: redis.on_primary(), stream, name: group }),
             name,
             from_end: false,
             batch: 10,
@@ -230,7 +230,7 @@ impl Consumer {
     }
 
     async fn read_backlog(&mut self, after: StreamId) -> Result<()> {
-        let Group { redis, stream, name } = &*self.group;
+        let ConsumerGroup { redis, stream, name } = &*self.group;
         let read = redis.xreadgroup_pending::<(), Unread>([(stream, after)], name, &self.name);
         let entries = only_stream(read.count(self.batch).await?);
         let last = entries.last().map(|entry| entry.id);
@@ -268,7 +268,7 @@ impl Consumer {
     }
 
     async fn claim(&mut self) -> Result<()> {
-        let Group { redis, stream, name } = &*self.group;
+        let ConsumerGroup { redis, stream, name } = &*self.group;
         let ids = self.claiming.clone();
         let pending = |&id| cmd::xpending_entries(stream, name, id..=id, 1).reply::<Vec<Pending>>();
         let pending: Vec<_> = ids.iter().map(pending).collect();
@@ -302,12 +302,12 @@ impl Consumer {
         if let Some(report) = &self.on_deleted {
             deleted.iter().copied().for_each(report);
         }
-        let Group { redis, stream, name } = &*self.group;
+        let ConsumerGroup { redis, stream, name } = &*self.group;
         redis.xack(stream, name, deleted).idempotent().await.map(drop)
     }
 
     async fn read_new(&mut self) -> Result<()> {
-        let Group { redis, stream, name } = &*self.group;
+        let ConsumerGroup { redis, stream, name } = &*self.group;
         let mut read = redis.xreadgroup::<(), Unread>([stream], name, &self.name).count(self.batch);
         if self.sweep.is_none() {
             read = read.block(self.until_sweep().clamp(Duration::from_millis(1), LONGEST_BLOCK));

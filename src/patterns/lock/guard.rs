@@ -10,7 +10,7 @@ use tokio::{
 
 use super::{
     attempt::{BACKOFF, Holder, LockAttempt, Step},
-    lease::Lease,
+    lease::LockLease,
 };
 use crate::{Client, Error, ErrorKind, Result, client::CloseGuard};
 
@@ -60,6 +60,7 @@ impl Drop for Stop {
 /// }
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Loss {
     /// The server no longer has it under this owner, as after a failover or a restart.
     Revoked,
@@ -68,10 +69,10 @@ pub enum Loss {
 }
 
 /// The last lease that was confirmed, or why the lock is not held.
-type Standing = Result<Lease, Loss>;
+type Standing = Result<LockLease, Loss>;
 
 impl LockGuard {
-    pub(super) fn new(mut attempt: LockAttempt, lease: Lease) -> Self {
+    pub(super) fn new(mut attempt: LockAttempt, lease: LockLease) -> Self {
         let token = attempt.token;
         let (report, standing) = watch::channel(Ok(lease));
         let (signal, mut stopped) = oneshot::channel();
@@ -128,14 +129,14 @@ impl LockGuard {
 
 async fn keep(
     attempt: &mut LockAttempt,
-    mut confirmed: Lease,
+    mut confirmed: LockLease,
     report: &watch::Sender<Standing>,
 ) -> Loss {
     let length = attempt.lock.lease;
     let (mut next, mut failures) = (confirmed.renew_at(), 0);
     loop {
         sleep_until(next.min(confirmed.ends())).await;
-        let asked = Lease::start(length);
+        let asked = LockLease::start(length);
         if !confirmed.is_valid() {
             return Loss::Unconfirmed;
         }

@@ -6,14 +6,14 @@ use std::time::{Duration, SystemTime};
 use tokio::time::Instant;
 
 #[derive(Clone, Copy)]
-pub(super) struct Lease {
+pub(super) struct LockLease {
     length: Duration,
     sent: Instant,
     /// The monotonic clock may stop while the machine is suspended, and the wall clock does not.
     sent_by_wall_clock: SystemTime,
 }
 
-impl Lease {
+impl LockLease {
     pub(super) fn start(length: Duration) -> Self {
         Self { length, sent: Instant::now(), sent_by_wall_clock: SystemTime::now() }
     }

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 pub use self::guard::{LockGuard, Loss};
 use self::{
     attempt::{Holder, LockAttempt, LockSettings, Step},
-    lease::Lease,
+    lease::LockLease,
 };
 use crate::{Client, Error, ErrorKind, Outcome, Result, error::refuses_only_writes, time::Backoff};
 
@@ -95,7 +95,7 @@ impl Lock {
         let mut unresolved = false;
         let mut failures = 1_u32;
         loop {
-            let lease = Lease::start(self.0.lease);
+            let lease = LockLease::start(self.0.lease);
             attempt.exposed = true;
             let answer = attempt.send(Step::Acquire).await;
             let (outcome, grace) = match answer {

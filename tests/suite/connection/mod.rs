@@ -5,6 +5,7 @@ mod late_writes;
 mod outcomes;
 mod recovery;
 mod replies;
+mod virtual_time;
 
 use keyway::Client;
 

@@ -7,6 +7,7 @@ mod api;
 mod cache;
 mod connection;
 mod connections;
+mod eviction;
 mod fill;
 mod options;
 mod store;

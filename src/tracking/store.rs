@@ -9,10 +9,7 @@ use std::{
     mem,
     sync::{
         Arc, PoisonError,
-        atomic::{
-            AtomicBool, AtomicU64,
-            Ordering::{Relaxed, SeqCst},
-        },
+        atomic::{AtomicU64, Ordering::SeqCst},
     },
     time::Duration,
 };
@@ -21,22 +18,21 @@ use bytes::Bytes;
 use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteGuard};
 use foldhash::{HashMap, fast::RandomState};
 use futures::future::{BoxFuture, FutureExt, Shared, WeakShared};
-use lru::LruCache;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use super::CacheStats;
+use super::{
+    CacheStats,
+    eviction::{PER_PLACE, Place, SegmentedLru},
+};
 use crate::{command::Request, connection::BatchError};
 
-/// What an entry takes beyond its command and reply: itself, its id and list pointers, a reference
-/// count, and the allocator's headers.
-const PER_ENTRY: usize = size_of::<Entry>() + 24 + 88;
+/// What an entry takes beyond its command and reply: its place with an id and list pointers, a
+/// reference count, and the allocator's headers.
+const PER_ENTRY: usize = size_of::<Place<Entry>>() + 24 + 88;
 
 /// What each of its keys takes: a hash in the entry, and a pair in a B-tree node that is half full.
 const PER_KEY: usize = 8 + 40;
-
-/// The most that the table takes for an entry: two pointers and a tag, just after it has doubled.
-const PER_PLACE: usize = 3 * (2 * size_of::<usize>() + 1);
 
 /// What a fill brings back to everybody who waits for it.
 #[derive(Clone)]
@@ -90,9 +86,6 @@ struct Entry {
     subject: Subject,
     frame: Bytes,
     expires: Instant,
-    /// It has been hit since it last came up for eviction. Hits only hold a read lock, so they cannot
-    /// reorder the list.
-    used: AtomicBool,
 }
 
 impl Entry {
@@ -121,9 +114,7 @@ pub(super) struct Store {
 
 /// Entries and fills go by the hash of their command. A hash has one or the other, never both.
 struct StoreState {
-    entries: LruCache<u64, Entry, RandomState>,
-    /// The size of all entries.
-    bytes: usize,
+    entries: SegmentedLru<Entry>,
     pending: HashMap<u64, PendingFill>,
     /// The hash of a key with the hash of each command that reads it.
     readers: BTreeSet<(u64, u64)>,
@@ -137,7 +128,7 @@ impl Store {
         let least = PER_ENTRY + PER_KEY;
         let capacity = max_bytes / (least + PER_PLACE) * least;
         Self {
-            state: ShardedLock::new(StoreState::new()),
+            state: ShardedLock::new(StoreState::new(capacity)),
             barriers: AtomicU64::new(0),
             hasher: RandomState::default(),
             capacity,
@@ -258,7 +249,8 @@ impl Store {
     /// Frees the memory only after the lock.
     fn empty(&self, mut state: ShardedLockWriteGuard<'_, StoreState>) {
         let invalidations = state.invalidations + state.entries.len() as u64;
-        let empty = StoreState { invalidations, fills: state.fills, ..StoreState::new() };
+        let empty =
+            StoreState { invalidations, fills: state.fills, ..StoreState::new(self.capacity) };
         let old = mem::replace(&mut *state, empty);
         drop(state);
         drop(old);
@@ -270,17 +262,16 @@ impl Store {
         CacheStats {
             invalidations: state.invalidations,
             entries: state.entries.len(),
-            bytes: state.bytes + state.entries.len() * PER_PLACE,
+            bytes: state.entries.size() + state.entries.len() * PER_PLACE,
             ..CacheStats::default()
         }
     }
 }
 
 impl StoreState {
-    fn new() -> Self {
+    fn new(capacity: usize) -> Self {
         Self {
-            entries: LruCache::unbounded_with_hasher(RandomState::default()),
-            bytes: 0,
+            entries: SegmentedLru::new(capacity),
             pending: HashMap::default(),
             readers: BTreeSet::new(),
             fills: 0,
@@ -290,10 +281,11 @@ impl StoreState {
 
     #[inline]
     fn entry(&self, id: u64, command: &[u8], barriers: u64) -> Option<&Entry> {
-        let entry @ Entry { subject, expires, .. } = self.entries.peek(&id)?;
+        let place = self.entries.peek(id)?;
+        let Entry { subject, expires, .. } = &place.value;
         let holds = Instant::now() < subject.feed.valid_until().min(*expires)
             && subject.feed.cleared.load(SeqCst) >= barriers;
-        (holds && *subject.command == *command).then_some(entry)
+        (holds && *subject.command == *command).then(|| place.hit())
     }
 
     fn reader_of(&self, key: u64) -> Option<u64> {
@@ -302,8 +294,7 @@ impl StoreState {
 
     /// True if `id` had an entry.
     fn remove(&mut self, id: u64) -> bool {
-        if let Some(entry) = self.entries.pop(&id) {
-            self.bytes -= entry.size();
+        if let Some(entry) = self.entries.remove(id) {
             self.unindex(id, &entry.subject);
             return true;
         }
@@ -311,24 +302,6 @@ impl StoreState {
             self.unindex(id, &pending.subject);
         }
         false
-    }
-
-    /// Makes room by evicting the oldest entries, apart from those that have been hit meanwhile.
-    fn insert(&mut self, id: u64, entry: Entry, capacity: usize) {
-        if entry.size() > capacity {
-            return self.unindex(id, &entry.subject);
-        }
-        while self.bytes + entry.size() > capacity
-            && let Some((&oldest, old)) = self.entries.peek_lru()
-        {
-            if old.used.swap(false, Relaxed) {
-                self.entries.promote(&oldest);
-            } else {
-                self.remove(oldest);
-            }
-        }
-        self.bytes += entry.size();
-        self.entries.put(id, entry);
     }
 
     fn unindex(&mut self, id: u64, subject: &Subject) {
@@ -350,12 +323,7 @@ impl StoreGuard<'_> {
     pub(super) fn get(&self, request: &Request) -> Option<&Bytes> {
         let command = request.args.flat();
         let barriers = self.store.barriers.load(SeqCst);
-        let entry = self.state.entry(self.store.hash(&command), &command, barriers)?;
-        // Loading first keeps a hot entry's cache line clean.
-        if !entry.used.load(Relaxed) {
-            entry.used.store(true, Relaxed);
-        }
-        Some(&entry.frame)
+        Some(&self.state.entry(self.store.hash(&command), &command, barriers)?.frame)
     }
 }
 
@@ -391,8 +359,10 @@ impl FillPermit {
             state.pending.shrink_to(16);
         }
         let Some((frame, expires)) = reply else { return state.unindex(self.id, &subject) };
-        let entry = Entry { subject, frame, expires, used: AtomicBool::new(false) };
-        state.insert(self.id, entry, store.capacity);
+        let entry = Entry { subject, frame, expires };
+        let size = entry.size();
+        let evicted = state.entries.insert(self.id, entry, size);
+        evicted.iter().for_each(|(id, entry)| state.unindex(*id, &entry.subject));
     }
 }
 

@@ -29,6 +29,24 @@ async fn the_cache_keeps_to_its_bytes_whatever_the_size_of_replies() {
 }
 
 #[tokio::test]
+async fn a_sweep_of_other_keys_evicts_none_that_was_hit() {
+    let server = Server::start().await;
+    let cached = connect(server.url()).await.cached(ageless().max_bytes(64 << 10)).await.unwrap();
+    let read = async |prefix: &str, count: u32| {
+        for n in 0..count {
+            get(&cached, &format!("{prefix}:{n}")).await;
+        }
+    };
+    read("hot", 20).await;
+    read("hot", 20).await;
+    read("swept", 1000).await;
+    let before = stats(&cached);
+    assert!(before.entries < 500, "{before:?}");
+    read("hot", 20).await;
+    assert_eq!(stats(&cached).hits, before.hits + 20);
+}
+
+#[tokio::test]
 async fn an_entry_is_not_served_past_the_age_limit() {
     let server = Server::start().await;
     let options = ageless().max_age(Duration::from_millis(500));

@@ -63,8 +63,8 @@ impl Cluster {
 }
 
 macro_rules! are_clients {
-    ($($door:ty),*) => {$(
-        impl Deref for $door {
+    ($($client:ty),*) => {$(
+        impl Deref for $client {
             type Target = Client;
 
             fn deref(&self) -> &Client {
@@ -72,15 +72,15 @@ macro_rules! are_clients {
             }
         }
 
-        impl AsRef<Client> for $door {
+        impl AsRef<Client> for $client {
             fn as_ref(&self) -> &Client {
                 &self.0
             }
         }
 
-        impl From<$door> for Client {
-            fn from(door: $door) -> Self {
-                door.0
+        impl From<$client> for Client {
+            fn from(client: $client) -> Self {
+                client.0
             }
         }
     )*};

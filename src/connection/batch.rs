@@ -1,4 +1,4 @@
-//! The terms on which a batch of commands is sent, and what comes back.
+//! How a batch of commands is to be sent, and what comes back.
 
 use bytes::Bytes;
 use smallvec::SmallVec;
@@ -70,7 +70,7 @@ pub(crate) enum BatchError {
     /// The next reply was malformed or past a limit.
     Garbled(Error),
     Expired,
-    /// The server stalled for longer than the batch's patience.
+    /// The server stalled for longer than the batch's [`OnStall`] allows.
     Stalled,
 }
 

@@ -35,8 +35,8 @@ pub(super) struct Watchdog {
 }
 
 struct Stall {
-    /// When the batches with long patience leave, until they have.
-    patience_ends: Option<Instant>,
+    /// When the batches that are to [`OnStall::LeaveLater`] leave, until they have.
+    leave_at: Option<Instant>,
     dead_at: Instant,
 }
 
@@ -75,7 +75,7 @@ impl Watchdog {
     #[inline]
     pub(super) fn due(&self, shared: &Shared, queue: &Queue) -> Instant {
         let own = match &self.stall {
-            Some(stall) => stall.patience_ends.map_or(stall.dead_at, |end| end.min(stall.dead_at)),
+            Some(stall) => stall.leave_at.map_or(stall.dead_at, |end| end.min(stall.dead_at)),
             None if shared.kind == ConnectionKind::Exclusive => self.progress + PARKING,
             None if queue.load() == 0 => self.progress + self.ping_after,
             None => self.progress + self.stall_after,
@@ -118,7 +118,7 @@ impl Watchdog {
                 }
             }
         } else if let Some(stall) = &mut self.stall {
-            if stall.patience_ends.take_if(|end| *end <= now).is_some() {
+            if stall.leave_at.take_if(|end| *end <= now).is_some() {
                 queue.release(&mut callers, |pending| {
                     (pending.on_stall == OnStall::LeaveLater).then_some(BatchError::Stalled)
                 });
@@ -158,7 +158,7 @@ impl Watchdog {
             });
         });
         self.stall = Some(Stall {
-            patience_ends: Some(self.progress + self.stall_after * OnStall::LONG_STALLS),
+            leave_at: Some(self.progress + self.stall_after * OnStall::LONG_STALLS),
             dead_at: self.progress + self.dead_after,
         });
         tracing::debug!(node = %shared.address, "the server owes replies and is silent");

@@ -186,7 +186,7 @@ impl DiscoveryTask {
             self.prober.restarted.drain(..).map(TopologyEvent::Restarted).collect();
         if refreshed || rerouted {
             for address in replaced(&before, topology) {
-                let (node, patience) =
+                let (node, limit) =
                     (self.registry.node(address), self.registry.config().stall_timeout);
                 let is_overdue =
                     self.prober.probes.due(address).is_some_and(|due| due <= Instant::now());
@@ -195,9 +195,7 @@ impl DiscoveryTask {
                 let is_supplanted = primaries.any(|primary| primary.address == *address);
                 // One that answers will refuse the calls it holds, and those are then safe to resend.
                 self.replaced_checks.spawn(async move {
-                    if is_overdue
-                        || is_supplanted
-                        || node.probe(&[&["PING"]], patience).await.is_err()
+                    if is_overdue || is_supplanted || node.probe(&[&["PING"]], limit).await.is_err()
                     {
                         node.sever();
                     }

@@ -18,7 +18,7 @@ use crate::{
     topology::Identity,
 };
 
-/// How much of a key is kept as the [`prefix`](Ledger::prefix).
+/// How much of a key is kept as the [`prefix`](WrittenServers::prefix).
 const LONGEST_PREFIX: usize = 128;
 
 #[derive(Default)]

@@ -328,11 +328,11 @@ impl PubSubState {
         conn.trouble = Some(cause);
     }
 
-    /// Reports the outages that have lasted for `patience`, and says when to look again.
-    pub(super) fn audit(&mut self, patience: Duration, now: Instant) -> Option<Instant> {
-        let is_due = |since: Instant| now.saturating_duration_since(since) >= patience;
+    /// Reports the outages that have lasted for `limit`, and says when to look again.
+    pub(super) fn audit(&mut self, limit: Duration, now: Instant) -> Option<Instant> {
+        let is_due = |since: Instant| now.saturating_duration_since(since) >= limit;
         if self.unreported_since.take_if(|since| is_due(*since)).is_some() {
-            let message = format!("the subscription has not been restored within {patience:?}");
+            let message = format!("the subscription has not been restored within {limit:?}");
             let lost = Error::new(ErrorKind::Unavailable, message);
             for (_, entry) in self.topics.iter() {
                 let Some(Outage { since, reported: false, .. }) = entry.outage.as_deref() else {
@@ -346,7 +346,7 @@ impl PubSubState {
                 }
             }
         }
-        self.unreported_since?.checked_add(patience)
+        self.unreported_since?.checked_add(limit)
     }
 }
 

@@ -139,8 +139,8 @@ impl SlotMap {
 
     /// Whether to take `offer` after all, when nodes have offered nothing better for `doubted`.
     pub(crate) fn yields_to(&self, offer: &Self, doubted: Duration) -> bool {
-        let patience = if self.outranks(offer) { GRAVE_DOUBT } else { DOUBT };
-        !offer.shards.is_empty() && (self.shards.is_empty() || doubted >= patience)
+        let limit = if self.outranks(offer) { GRAVE_DOUBT } else { DOUBT };
+        !offer.shards.is_empty() && (self.shards.is_empty() || doubted >= limit)
     }
 
     /// Takes over `offer`. The epoch stays that of the last change of owners.

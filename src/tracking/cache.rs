@@ -38,8 +38,8 @@ const COUNTERS: usize = 16;
 pub(crate) struct Cache {
     registry: Arc<NodeRegistry>,
     store: Arc<Store>,
-    links: Arc<TrackingConnections>,
-    _follower: AbortOnDropHandle<()>,
+    conns: Arc<TrackingConnections>,
+    _task: AbortOnDropHandle<()>,
     max_age: Duration,
     hits: [CachePadded<AtomicU64>; COUNTERS],
     misses: AtomicU64,
@@ -51,14 +51,14 @@ impl Cache {
         options.validate()?;
         let registry = dispatcher.registry.clone();
         let store = Arc::new(Store::new(options.max_bytes));
-        let links = Arc::new(TrackingConnections::new(registry.clone(), store.clone()));
+        let conns = Arc::new(TrackingConnections::new(registry.clone(), store.clone()));
         let cache = Arc::new(Self {
-            _follower: AbortOnDropHandle::new(
-                registry.connector().runtime.spawn(links.clone().follow()),
+            _task: AbortOnDropHandle::new(
+                registry.connector().runtime.spawn(conns.clone().follow()),
             ),
             registry,
             store,
-            links,
+            conns,
             max_age: options.max_age,
             hits: Default::default(),
             misses: AtomicU64::new(0),
@@ -75,8 +75,8 @@ impl Cache {
             if self.registry.is_closed() {
                 return Err(Error::closed());
             }
-            let links = self.links.all();
-            let asked = links.iter().map(|link| timeout_at(deadline, link.verify(deadline)));
+            let conns = self.conns.all();
+            let asked = conns.iter().map(|conn| timeout_at(deadline, conn.verify(deadline)));
             let mut agreed = false;
             for verdict in join_all(asked).await.into_iter().flatten() {
                 match verdict.map_err(|error| (error.kind(), error)) {
@@ -161,12 +161,12 @@ impl Cache {
         self.misses.fetch_add(1, Relaxed);
         let started = Instant::now();
         let deadline = after(started, request.timeout.unwrap_or(self.registry.config().timeout));
-        let Some(link) = self.links.link(slot).filter(|_| !self.registry.is_closed()) else {
+        let Some(conn) = self.conns.conn(slot).filter(|_| !self.registry.is_closed()) else {
             return Call::new(router, request).await;
         };
         let session = || {
-            let link = self.links.link(slot)?;
-            Some((link.feed().clone(), link.session()?))
+            let conn = self.conns.conn(slot)?;
+            Some((conn.feed().clone(), conn.session()?))
         };
         let fill = self.store.fill(&request, slot, session, |session, permit| {
             let fill = Fill { session, request: request.clone(), deadline, max_age: self.max_age };
@@ -182,11 +182,11 @@ impl Cache {
             Ok(Fetched::Refused(frame)) => BatchReply { frames: [frame].into(), error: None },
             Ok(Fetched::Broke(garbled @ BatchError::Garbled(_))) => error(garbled),
             Ok(_) if Instant::now() < deadline => error(BatchError::Lost(
-                link.trouble("the tracking connection gave no usable answer"),
+                conn.trouble("the tracking connection gave no usable answer"),
             )),
             _ => error(BatchError::Expired),
         };
-        let first = FirstAttempt::of_one(router, link.server.node.clone(), false, started, answer);
+        let first = FirstAttempt::of_one(router, conn.server.node.clone(), false, started, answer);
         Job::new(router, vec![request], Some(first)).run_one().await
     }
 

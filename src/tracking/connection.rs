@@ -1,7 +1,7 @@
 //! The tracking connection to one primary. It carries fills and nothing else, so every key read on
 //! it is one that the cache wants to hear about, and no script ever runs tracked.
 //!
-//! What a link covers is dropped when its socket closes or stalls. It is served only for a short
+//! What a connection covers is dropped when its socket closes or stalls. It is served only for a short
 //! time after the last answered command was sent, since every earlier invalidation precedes the answer.
 
 use std::{
@@ -34,7 +34,7 @@ pub(super) static TRACKING_ON: LazyLock<Args> =
 /// The key on which a new cache tries PTTL. It need not exist.
 const PROBE: &str = "keyway";
 
-/// The longest that a link goes without a command.
+/// The longest that a connection goes without a command.
 pub(super) fn ping_interval(config: &Config) -> Duration {
     config.ping_interval.min(Duration::from_secs(1))
 }
@@ -48,7 +48,7 @@ pub(super) struct TrackingConnection {
     warned: AtomicBool,
 }
 
-/// The side of a link that the connection's task talks to.
+/// The side of a connection that the connection's task talks to.
 struct InvalidationListener {
     registry: Arc<NodeRegistry>,
     store: Arc<Store>,
@@ -62,9 +62,9 @@ struct InvalidationListener {
     has_field_ttls: AtomicBool,
 }
 
-/// A link as it was when a fill was registered.
+/// A connection as it was when a fill was registered.
 pub(super) struct TrackingSession {
-    pub(super) link: Arc<TrackingConnection>,
+    pub(super) conn: Arc<TrackingConnection>,
     number: u64,
 }
 
@@ -111,7 +111,7 @@ impl TrackingConnection {
             self.connection.want();
             return None;
         }
-        Some(TrackingSession { link: self.clone(), number })
+        Some(TrackingSession { conn: self.clone(), number })
     }
 
     /// Sends the fills in flight elsewhere if the server is not answering them.
@@ -154,14 +154,14 @@ impl TrackingConnection {
         Ok(answer.frames.into_vec())
     }
 
-    /// For how long an answered command vouches for the link: until the next PING is overdue.
+    /// For how long an answered command vouches for the connection: until the next PING is overdue.
     pub(super) fn max_staleness(&self) -> Duration {
         let config = self.invalidations.registry.config();
         let round_trip = self.connection.open_hello().map_or(Duration::ZERO, |it| it.round_trip);
         ping_interval(config) + config.stall_timeout.max(round_trip * 3)
     }
 
-    /// Keeps the link's entries in service while no read misses.
+    /// Keeps the connection's entries in service while no read misses.
     pub(super) async fn ping(self: Arc<Self>) {
         let answers = self.connection.open_hello().is_some_and(|it| it.answers_ping);
         if answers && self.connection.is_responsive() {
@@ -232,11 +232,11 @@ impl TrackingConnection {
 impl TrackingSession {
     /// Whether the socket is already in tracking mode.
     pub(super) fn is_tracked(&self) -> bool {
-        self.link.tracked.load(SeqCst) == self.number
+        self.conn.tracked.load(SeqCst) == self.number
     }
 
     pub(super) fn note_tracked(&self) {
-        self.link.tracked.fetch_max(self.number, SeqCst);
+        self.conn.tracked.fetch_max(self.number, SeqCst);
     }
 }
 

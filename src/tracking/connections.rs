@@ -1,6 +1,6 @@
-//! Keeps a link to each primary as the routing table changes.
+//! Keeps a connection to each primary as the routing table changes.
 //!
-//! An entry is kept only while its link is the one for its slot.
+//! An entry is kept only while its connection is the one for its slot.
 
 use std::sync::Arc;
 
@@ -22,15 +22,15 @@ pub(super) struct TrackingConnections {
 
 #[derive(Default)]
 struct Table {
-    links: Vec<Arc<TrackingConnection>>,
-    /// The index in `links` for each slot.
+    conns: Vec<Arc<TrackingConnection>>,
+    /// The index in `conns` for each slot.
     by_slot: RangeMap<u16, Option<u16>>,
 }
 
 impl Table {
-    fn link(&self, slot: u16) -> Option<&Arc<TrackingConnection>> {
+    fn conn(&self, slot: u16) -> Option<&Arc<TrackingConnection>> {
         let index = (*self.by_slot.get(&slot)?)?;
-        self.links.get(usize::from(index))
+        self.conns.get(usize::from(index))
     }
 }
 
@@ -39,25 +39,25 @@ impl TrackingConnections {
         Self { registry, store, table: ArcSwap::default() }
     }
 
-    pub(super) fn link(&self, slot: u16) -> Option<Arc<TrackingConnection>> {
-        self.table.load().link(slot).cloned()
+    pub(super) fn conn(&self, slot: u16) -> Option<Arc<TrackingConnection>> {
+        self.table.load().conn(slot).cloned()
     }
 
     pub(super) fn all(&self) -> Vec<Arc<TrackingConnection>> {
-        self.table.load().links.clone()
+        self.table.load().conns.clone()
     }
 
     /// The one writer of the table. It brings it up to date at once, and gives the task that keeps
     /// it so. When that ends, even by its runtime shutting down, nothing is covered any more.
     pub(super) fn follow(self: Arc<Self>) -> impl Future<Output = ()> {
         self.review(&self.registry.table());
-        let links = Following(self);
+        let conns = Following(self);
         async move {
-            let links = &links;
+            let conns = &conns;
             tokio::select! {
                 biased;
-                () = links.0.follow_tables() => {}
-                () = links.0.keep_pinging() => {}
+                () = conns.0.follow_tables() => {}
+                () = conns.0.keep_pinging() => {}
             }
         }
     }
@@ -78,54 +78,54 @@ impl TrackingConnections {
         // no PING of its own.
         let pause = ping_interval(self.registry.config()) * 9 / 10;
         let rounds = stream::repeat(pause).then(tokio::time::sleep);
-        let links = rounds.flat_map(|()| stream::iter(self.all()));
-        links.for_each_concurrent(None, TrackingConnection::ping).await;
+        let conns = rounds.flat_map(|()| stream::iter(self.all()));
+        conns.for_each_concurrent(None, TrackingConnection::ping).await;
     }
 
     fn review(&self, table: &RoutingTable) {
         let old = self.table.load_full();
         let mut new = Table::default();
         for (slots, primary) in table.primary_ranges() {
-            let index = primary.map(|primary| self.place(primary, &old, &mut new.links) as u16);
+            let index = primary.map(|primary| self.place(primary, &old, &mut new.conns) as u16);
             new.by_slot.insert(slots, index);
         }
-        let links = |table: &Table| table.links.iter().map(Arc::as_ptr).collect::<Vec<_>>();
-        if new.by_slot == old.by_slot && links(&new) == links(&old) {
+        let conns = |table: &Table| table.conns.iter().map(Arc::as_ptr).collect::<Vec<_>>();
+        if new.by_slot == old.by_slot && conns(&new) == conns(&old) {
             return;
         }
         let new = Arc::new(new);
         self.table.store(new.clone());
         self.store.drop_where(|feed, slot| {
-            !new.link(slot).is_some_and(|link| Arc::ptr_eq(link.feed(), feed))
+            !new.conn(slot).is_some_and(|conn| Arc::ptr_eq(conn.feed(), feed))
         });
-        let stays = |link: &&Arc<TrackingConnection>| {
-            new.links.iter().any(|other| Arc::ptr_eq(link, other))
+        let stays = |conn: &&Arc<TrackingConnection>| {
+            new.conns.iter().any(|other| Arc::ptr_eq(conn, other))
         };
-        old.links.iter().filter(|link| !stays(link)).for_each(|link| link.abandon());
+        old.conns.iter().filter(|conn| !stays(conn)).for_each(|conn| conn.abandon());
     }
 
-    /// The index in `links` of the one for `primary`, which is added if need be.
+    /// The index in `conns` of the one for `primary`, which is added if need be.
     fn place(
         &self,
         primary: &Target,
         old: &Table,
-        links: &mut Vec<Arc<TrackingConnection>>,
+        conns: &mut Vec<Arc<TrackingConnection>>,
     ) -> usize {
-        links.iter().position(|link| leads_to(link, primary)).unwrap_or_else(|| {
-            let kept = old.links.iter().find(|link| leads_to(link, primary)).cloned();
-            links.push(
+        conns.iter().position(|conn| leads_to(conn, primary)).unwrap_or_else(|| {
+            let kept = old.conns.iter().find(|conn| leads_to(conn, primary)).cloned();
+            conns.push(
                 kept.unwrap_or_else(|| {
                     TrackingConnection::open(&self.registry, &self.store, primary)
                 }),
             );
-            links.len() - 1
+            conns.len() - 1
         })
     }
 }
 
-/// An address that now stands for another server gets another link.
-fn leads_to(link: &TrackingConnection, primary: &Target) -> bool {
-    Arc::ptr_eq(&link.server.node, &primary.node) && link.server.identity == primary.identity
+/// An address that now stands for another server gets another connection.
+fn leads_to(conn: &TrackingConnection, primary: &Target) -> bool {
+    Arc::ptr_eq(&conn.server.node, &primary.node) && conn.server.identity == primary.identity
 }
 
 struct Following(Arc<TrackingConnections>);

@@ -1,4 +1,4 @@
-//! One attempt to fetch a reply on a link, and to learn for how long it holds.
+//! One attempt to fetch a reply on a connection, and to learn for how long it holds.
 //!
 //! Servers announce an expiry late or, like Dragonfly, never. So TTLs are asked before the command
 //! and counted from before they were sent: the cache's idea of an expiry is never the later one.
@@ -64,8 +64,8 @@ impl HashFields {
 impl Fill {
     pub(super) async fn run(self, store: &Store, permit: FillPermit) -> Fetched {
         let Self { session, request, .. } = &self;
-        let link = &*session.link;
-        let fields = if link.has_field_ttls() { HashFields::of(request) } else { HashFields::None };
+        let conn = &*session.conn;
+        let fields = if conn.has_field_ttls() { HashFields::of(request) } else { HashFields::None };
         let questions = match fields {
             HashFields::Named(from) => {
                 vec![self.field_ttls(self.key(), request.args.iter().skip(from).collect())]
@@ -75,7 +75,7 @@ impl Fill {
         };
         let arms = !session.is_tracked();
         let sent = Instant::now();
-        let asked = link.ask(self.deadline, self.on_stall(), |batch| {
+        let asked = conn.ask(self.deadline, self.on_stall(), |batch| {
             if arms {
                 batch.push(&TRACKING_ON);
             }
@@ -96,12 +96,12 @@ impl Fill {
             let (tracking, ttls) = frames.split_at(arms.into());
             let (keys, answers) = ttls.split_at(request.keys.len());
             for answer in tracking {
-                accepted(link, "CLIENT TRACKING", answer)?;
+                accepted(conn, "CLIENT TRACKING", answer)?;
                 session.note_tracked();
             }
             let mut life = self.max_age;
             for ttl in keys {
-                let ttl = convert::decode(accepted(link, "PTTL", ttl)?).ok()?;
+                let ttl = convert::decode(accepted(conn, "PTTL", ttl)?).ok()?;
                 life = life.min(left(ttl, 1));
             }
             let of_fields = match (fields, answers) {
@@ -118,10 +118,10 @@ impl Fill {
             permit.keep(&frame, expires);
         }
         // A read that joins this one late must not get a staler reply than a hit would.
-        Fetched::Reply { frame, expires: expires.min(sent + link.max_staleness()) }
+        Fetched::Reply { frame, expires: expires.min(sent + conn.max_staleness()) }
     }
 
-    /// A quick read leaves a stalled link at once, since the shared connection may be fine.
+    /// A quick read leaves a stalled connection at once, since the shared connection may be fine.
     fn on_stall(&self) -> OnStall {
         let flags = self.request.flags;
         if flags.contains(Flags::FAST) { OnStall::Leave } else { OnStall::of(flags, false, false) }
@@ -129,7 +129,7 @@ impl Fill {
 
     /// The command that gives the TTLs of fields, and its unit in milliseconds.
     fn field_clock(&self) -> (&'static str, u64) {
-        if self.session.link.is_dragonfly() { ("HTTL", 1000) } else { ("HPTTL", 1) }
+        if self.session.conn.is_dragonfly() { ("HTTL", 1000) } else { ("HPTTL", 1) }
     }
 
     fn key(&self) -> &[u8] {
@@ -146,13 +146,13 @@ impl Fill {
     /// The shortest of the `ttls` of fields. If they are known to have `existed`, one that is
     /// missing has expired since.
     fn shortest(&self, ttls: &Bytes, existed: bool) -> Option<Duration> {
-        let link = &*self.session.link;
+        let conn = &*self.session.conn;
         if resp::error_text(ttls).is_some_and(|text| text.starts_with(b"ERR unknown command")) {
-            link.lacks_field_ttls();
+            conn.lacks_field_ttls();
             return Some(Duration::MAX);
         }
         let (command, unit) = self.field_clock();
-        let ttls: Vec<i64> = convert::decode(accepted(link, command, ttls)?).ok()?;
+        let ttls: Vec<i64> = convert::decode(accepted(conn, command, ttls)?).ok()?;
         if existed && (ttls.is_empty() || ttls.contains(&-2)) {
             return None;
         }
@@ -172,7 +172,7 @@ impl Fill {
                 Err(_) => Reader::new(reply).array().ok()?,
             };
             listing = self.ask(Args::of([b"HKEYS", self.key()])).await?;
-            let names = strings(accepted(&self.session.link, "HKEYS", &listing)?, 1)?;
+            let names = strings(accepted(&self.session.conn, "HKEYS", &listing)?, 1)?;
             (names.len() == count).then_some(names)?
         };
         if names.is_empty() {
@@ -207,7 +207,7 @@ impl Fill {
     async fn despite_refusal(&self, command: &str, answer: &Bytes) -> Option<Duration> {
         let life = self.if_no_field_ttls().await;
         if life.is_none() {
-            accepted(&self.session.link, command, answer);
+            accepted(&self.session.conn, command, answer);
         }
         life
     }
@@ -215,21 +215,21 @@ impl Fill {
     /// An endless life if the server has no field TTLs at all, which one name is enough to find out.
     async fn if_no_field_ttls(&self) -> Option<Duration> {
         self.shortest(&self.ask(self.field_ttls(self.key(), vec![b""])).await?, false)?;
-        (!self.session.link.has_field_ttls()).then_some(Duration::MAX)
+        (!self.session.conn.has_field_ttls()).then_some(Duration::MAX)
     }
 
     async fn ask(&self, command: Args) -> Option<Bytes> {
-        let link = &self.session.link;
-        link.ask(self.deadline, OnStall::Leave, |batch| batch.push(&command)).await.ok()?.pop()
+        let conn = &self.session.conn;
+        conn.ask(self.deadline, OnStall::Leave, |batch| batch.push(&command)).await.ok()?.pop()
     }
 }
 
 /// `reply`, unless it is an error.
-fn accepted<'r>(link: &TrackingConnection, command: &str, reply: &'r Bytes) -> Option<&'r Bytes> {
+fn accepted<'r>(conn: &TrackingConnection, command: &str, reply: &'r Bytes) -> Option<&'r Bytes> {
     let Some(text) = resp::error_text(reply) else { return Some(reply) };
     // Redirects and the like pass by themselves.
     if text.starts_with(b"ERR") || text.starts_with(b"NOPERM") {
-        link.warn(command, text);
+        conn.warn(command, text);
     }
     None
 }

@@ -227,8 +227,8 @@ impl Dial<'_> {
         let mut unsupported = Steps::empty();
         let mut stream = self.open_proven(&mut unsupported).await?;
         for step in Steps::wanted(config, ServerMode::Unknown, Steps::empty()) {
-            let patience = (config.connect_timeout / 8).max(stream.round_trip.saturating_mul(4));
-            match timeout(patience, stream.exchange(&step.commands(config))).await {
+            let wait = (config.connect_timeout / 8).max(stream.round_trip.saturating_mul(4));
+            match timeout(wait, stream.exchange(&step.commands(config))).await {
                 Ok(Ok(_)) => {}
                 Ok(Err(HandshakeError::Other(error))) => return Err(error),
                 Ok(Err(HandshakeError::Cut(_))) | Err(_) => {
@@ -243,8 +243,8 @@ impl Dial<'_> {
         }
         // A proxy drops several commands. One alone is likelier to be bad luck, so it is tried again.
         if unsupported.iter().count() == 1 {
-            let patience = config.connect_timeout / 8;
-            if let Ok(Ok(whole)) = timeout(patience, self.greet(stream, Steps::empty())).await {
+            let wait = config.connect_timeout / 8;
+            if let Ok(Ok(whole)) = timeout(wait, self.greet(stream, Steps::empty())).await {
                 return Ok(whole);
             }
             stream = self.open_proven(&mut unsupported).await?;

@@ -47,7 +47,7 @@ pub(super) struct Claimant {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Standing {
     /// The process that was chosen last.
-    Incumbent,
+    Current,
     /// A process that was a replica in sync with the group. `overlap` is how long it has been seen
     /// to claim the role while the current primary still served.
     Promoted {
@@ -188,7 +188,7 @@ impl ElectionInput {
         leader
             .filter(|&index| promoted(&self.claimants[index]) && self.claimants[index].drew_replica)
             .or_else(|| self.only(|claimant| promoted(claimant) && claimant.took_seed))
-            .or_else(|| self.only(|claimant| claimant.standing == Standing::Incumbent))
+            .or_else(|| self.only(|claimant| claimant.standing == Standing::Current))
     }
 
     fn successor(&self) -> Option<usize> {
@@ -310,7 +310,7 @@ mod tests {
     #[rustfmt::skip]
     fn the_role_moves_only_on_evidence() {
         use Holdouts::{Unsure, Waiting};
-        let current = |followers| claims(Incumbent, followers);
+        let current = |followers| claims(Current, followers);
         let other = |followers| claims(Other, followers);
         let table = [
             ("steady", input(Serving, 0, [current(2)]), Elect(0)),

@@ -167,7 +167,7 @@ impl<'a> GroupSnapshot<'a> {
         let claims = || server.0.iter().filter_map(|alias| alias.known.claim);
         let overlap = claims().filter_map(|claim| claim.overlap).max();
         let standing = if server.runs().any(|run| self.is_current(run)) {
-            Standing::Incumbent
+            Standing::Current
         } else if server.any(|alias| alias.known.synced_run == Some(alias.seen.run)) {
             Standing::Promoted { overlap: overlap.unwrap_or_default() }
         } else if overlap.is_none()
@@ -367,7 +367,7 @@ impl<'a> GroupSnapshot<'a> {
             }
             Standing::Promoted { .. } => "a former replica; ",
             Standing::Reborn => "restarted; ",
-            Standing::Incumbent | Standing::Other => "",
+            Standing::Current | Standing::Other => "",
         };
         format!("{} ({past}replicas: {})", self.servers[server].address(), claimant.followers)
     }

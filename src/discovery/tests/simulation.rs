@@ -59,7 +59,7 @@ pub(super) fn schedules() -> u64 {
     std::env::var("KEYWAY_SCHEDULES").map_or(2000, |count| count.parse().unwrap())
 }
 
-pub(super) fn scan(
+pub(super) fn refresh(
     world: &World,
     group: &mut ReplicationGroup,
     probes: &mut ProbeHistory,
@@ -76,9 +76,9 @@ pub(super) fn scan(
 }
 
 impl Run<'_> {
-    fn scan(&mut self) {
+    fn refresh(&mut self) {
         let (epoch, now) = (self.stamps.close_epoch(), self.world.now);
-        let layout = scan(&self.world, &mut self.group, &mut self.probes, epoch);
+        let layout = refresh(&self.world, &mut self.group, &mut self.probes, epoch);
         self.table = self.lag_tracker.assess(&layout, &self.probes, now);
         let primary = &self.world.nodes[self.truth];
         for member in &self.table.topology.shards[0].replicas {
@@ -176,7 +176,7 @@ impl Run<'_> {
             left -= step;
             self.traffic();
             self.world.pass(Duration::from_millis(step));
-            self.scan();
+            self.refresh();
         }
     }
 
@@ -304,7 +304,7 @@ fn the_promises_hold_over_random_schedules_of_faults() {
             acknowledged: [None; KEYS as usize],
             tally: &mut tally,
         };
-        run.scan();
+        run.refresh();
         for _ in 0..4 {
             run.incident();
             run.run(1200);
@@ -335,7 +335,7 @@ fn an_address_is_forgotten_only_when_it_has_long_had_nothing_to_do_with_a_workin
     );
     let mut known_after = |world: &mut World, seconds| {
         world.pass(Duration::from_secs(seconds));
-        scan(world, &mut group, &mut probes, 0);
+        refresh(world, &mut group, &mut probes, 0);
         group.addresses().count()
     };
     assert_eq!(known_after(&mut world, 1), 4);

@@ -111,7 +111,7 @@ impl Run {
     }
 
     /// Asks the usual node, and then the seeds and other nodes in any order.
-    fn scan(&mut self) {
+    fn refresh(&mut self) {
         let seeds = self.seeds.iter().copied().map(address);
         let former = self.rng.choice(self.state.former_nodes()).cloned();
         for from in seeds.clone().filter(|_| former.is_some()).chain(former.clone()) {
@@ -158,7 +158,7 @@ impl Run {
             self.absent_since = (!is_present).then(|| self.absent_since.unwrap_or(now));
             self.is_excused |= self.seeds.iter().any(|&seed| self.processes[seed].is_foreign)
                 && self.absent_since.is_some_and(|since| now - since >= Duration::from_secs(30));
-            self.scan();
+            self.refresh();
         }
     }
 
@@ -207,7 +207,7 @@ fn no_command_reaches_a_foreign_cluster() {
     let mut stopped = 0;
     for seed in 0..schedules() {
         let mut run = Run::new(seed);
-        run.scan();
+        run.refresh();
         for _ in 0..3 {
             run.incident();
         }

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use tokio::time::Instant;
 
 use super::{
-    simulation::{scan, schedules},
+    simulation::{refresh, schedules},
     world::{State, World},
 };
 use crate::{
@@ -94,7 +94,7 @@ impl Run {
         }
     }
 
-    fn scan(&mut self) {
+    fn refresh(&mut self) {
         for Sentinel { address, socket, state, is_foreign } in &self.sentinels {
             let Verdict { epoch, primary } = if *is_foreign { self.theirs } else { self.ours };
             // A sentinel takes whatever answers at the address for its primary.
@@ -109,7 +109,7 @@ impl Run {
             };
             self.group.hear(address, (*state == State::Up).then_some(report), self.world.now);
         }
-        let layout = scan(&self.world, &mut self.group, &mut self.probes, 0);
+        let layout = refresh(&self.world, &mut self.group, &mut self.probes, 0);
         self.table = self.lag_tracker.assess(&layout, &self.probes, self.world.now).topology;
     }
 
@@ -136,7 +136,7 @@ impl Run {
             self.absent_since = (!is_present).then(|| self.absent_since.unwrap_or(now));
             self.is_excused |= self.seeds.iter().any(|&seed| self.is_lost(seed))
                 && self.absent_since.is_some_and(|since| now - since >= Duration::from_secs(30));
-            self.scan();
+            self.refresh();
             self.traffic();
         }
     }
@@ -247,7 +247,7 @@ fn simulate(watched: bool) {
     let mut stopped = 0;
     for seed in 0..schedules() {
         let mut run = Run::new(seed, watched);
-        run.scan();
+        run.refresh();
         for _ in 0..3 {
             run.incident();
         }

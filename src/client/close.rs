@@ -40,12 +40,6 @@ impl Client {
     }
 
     /// The counts of this client and its clones.
-    ///
-    /// ```no_run
-    /// # fn report(redis: keyway::Client) {
-    /// println!("{} commands so far", redis.stats().commands);
-    /// # }
-    /// ```
     pub fn stats(&self) -> Stats {
         self.registry().stats()
     }
@@ -57,12 +51,6 @@ impl Client {
     /// Before that it waits for what [`patterns`](crate::patterns) have left to the background:
     /// deferred invalidations and the release of dropped locks. The client still takes calls during
     /// that wait. All the waiting ends within the client's timeout.
-    ///
-    /// ```no_run
-    /// # async fn shut_down(redis: keyway::Client) {
-    /// redis.close().await;
-    /// # }
-    /// ```
     pub async fn close(&self) {
         let (started, limit, closing) =
             (Instant::now(), self.registry().config().timeout, &self.core.closing);

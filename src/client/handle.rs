@@ -174,23 +174,11 @@ impl Client {
     /// Declares that these commands change nothing, for this client and all its clones. They then
     /// go where reads go and are retried like reads. Names may be in any case, and may name one
     /// subcommand, as in `"mymod.admin stats"`. A core command that writes stays a write.
-    ///
-    /// ```no_run
-    /// # fn run(redis: keyway::Client) {
-    /// redis.register_read_only(["mymod.query", "mymod.count"]);
-    /// # }
-    /// ```
     pub fn register_read_only(&self, names: impl IntoIterator<Item = impl AsRef<str>>) {
         self.core.dispatcher.catalog.register_read_only(names);
     }
 
     /// The deployment as the last refresh saw it. It prints as a table.
-    ///
-    /// ```no_run
-    /// # fn run(redis: keyway::Client) {
-    /// println!("{}", redis.topology());
-    /// # }
-    /// ```
     pub fn topology(&self) -> Topology {
         self.registry().table().topology().clone()
     }

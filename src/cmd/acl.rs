@@ -50,14 +50,6 @@ options! {
 
 records! {
     /// The reply to [`acl_getuser`].
-    ///
-    /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// if let Some(user) = redis.acl_getuser("app").await? {
-    ///     println!("{} on {:?}", user.commands, user.keys);
-    /// }
-    /// # Ok(()) }
-    /// ```
     struct AclUser {
         /// Its flags, such as `on` and `nopass`.
         flags: Vec<String> = "flags",
@@ -74,15 +66,6 @@ records! {
     }
 
     /// A further set of rules of an [`AclUser`].
-    ///
-    /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// let user = redis.acl_getuser("app").await?;
-    /// for selector in user.iter().flat_map(|user| &user.selectors) {
-    ///     println!("{} on {:?}", selector.commands, selector.keys);
-    /// }
-    /// # Ok(()) }
-    /// ```
     struct AclSelector {
         /// Its rules for commands.
         commands: String = "commands",
@@ -92,15 +75,7 @@ records! {
         channels: Vec<String> = "channels" => |reply| rules(reply, "&"),
     }
 
-    /// A login or a command that a node refused.
-    ///
-    /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// for refusal in redis.acl_log(10).await? {
-    ///     println!("{} was refused: {}", refusal.user, refusal.reason);
-    /// }
-    /// # Ok(()) }
-    /// ```
+    /// A login or a command that a node refused. See [`acl_log`](fn@acl_log).
     struct AclRefusal {
         /// How often it has happened lately. Dragonfly does not say.
         count: Option<u64> = "count",

@@ -93,12 +93,6 @@ options! {
 
 words! {
     /// How [`argrep`] compares a value with a text.
-    ///
-    /// ```
-    /// use keyway::cmd::{self, TextTest};
-    ///
-    /// let errors = cmd::argrep("log", .., [(TextTest::Contains, "error")]);
-    /// ```
     #[non_exhaustive]
     enum TextTest {
         /// The value is the text.
@@ -112,12 +106,6 @@ words! {
     }
 
     /// How [`arop`] makes one number of many.
-    ///
-    /// ```
-    /// use keyway::cmd::{self, Fold};
-    ///
-    /// let total = cmd::arop::<f64>("readings", 0..60, Fold::Sum);
-    /// ```
     #[non_exhaustive]
     enum Fold {
         /// Their sum.
@@ -137,13 +125,6 @@ words! {
 
 records! {
     /// The reply to [`arinfo`].
-    ///
-    /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// let info = redis.arinfo("readings").await?;
-    /// println!("{} of {} indices hold a value", info.count, info.len);
-    /// # Ok(()) }
-    /// ```
     struct ArrayInfo {
         /// The number of values.
         count: u64 = "count",

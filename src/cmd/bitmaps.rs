@@ -60,12 +60,6 @@ options! {
 
 words! {
     /// How [`bitop`] combines bits. Those after `Not` need Redis 8.2.
-    ///
-    /// ```
-    /// use keyway::cmd::{self, BitOp};
-    ///
-    /// let both_days = cmd::bitop(BitOp::And, "{seen}:both", ["{seen}:mon", "{seen}:tue"]);
-    /// ```
     #[non_exhaustive]
     enum BitOp {
         /// Set in every key.
@@ -87,12 +81,6 @@ words! {
     }
 
     /// What [`bitfield`] does with a result that does not fit.
-    ///
-    /// ```
-    /// use keyway::cmd::{self, BitInt, Overflow};
-    ///
-    /// let capped = cmd::bitfield("hits").overflow(Overflow::Saturate).incrby(BitInt::Unsigned(8), 0, 1);
-    /// ```
     enum Overflow {
         /// Wraps round. This is the default for `incrby`.
         Wrap = "WRAP",
@@ -104,12 +92,6 @@ words! {
 }
 
 /// The type of an integer in a [`bitfield`], with its width in bits.
-///
-/// ```
-/// use keyway::cmd::{self, BitInt};
-///
-/// let second_byte = cmd::bitfield_ro("levels").get(BitInt::Unsigned(8), 8);
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum BitInt {
     /// Up to 64 bits.

@@ -59,13 +59,7 @@ options! {
 }
 
 words! {
-    /// What is at the other end of a connection.
-    ///
-    /// ```
-    /// use keyway::cmd::{self, ClientKind};
-    ///
-    /// let subscribers = cmd::client_list().kind(ClientKind::PubSub);
-    /// ```
+    /// What is at the other end of a connection. See [`client_list`](fn@client_list).
     enum ClientKind {
         /// An ordinary client.
         Normal = "NORMAL",

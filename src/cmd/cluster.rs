@@ -66,12 +66,6 @@ options! {
 }
 
 /// What [`cluster_setslot`] tells a node about a slot. The text is the id of a node.
-///
-/// ```
-/// use keyway::cmd::{self, SlotState};
-///
-/// let abandon_migration = cmd::cluster_setslot(42, SlotState::Stable);
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SlotState<'a> {
@@ -96,14 +90,6 @@ fn write_slot_state(request: &mut Request, state: SlotState<'_>) {
 
 records! {
     /// One shard, as [`cluster_shards`] reports it.
-    ///
-    /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// for shard in redis.cluster_shards().await? {
-    ///     println!("{:?} on {} nodes", shard.slots, shard.nodes.len());
-    /// }
-    /// # Ok(()) }
-    /// ```
     struct ClusterShard {
         /// The slots that it owns.
         slots: Vec<RangeInclusive<u16>> = "slots" => slot_ranges,
@@ -112,14 +98,6 @@ records! {
     }
 
     /// One node of a [`ClusterShard`].
-    ///
-    /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// for node in redis.cluster_shards().await?.iter().flat_map(|shard| &shard.nodes) {
-    ///     println!("{} is {}", node.id, node.health);
-    /// }
-    /// # Ok(()) }
-    /// ```
     struct ClusterNode {
         /// Its id.
         id: String = "id",
@@ -138,14 +116,7 @@ records! {
     }
 
     /// The load on one slot. All but the keys need `cluster-slot-stats-enabled`.
-    ///
-    /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// for (slot, stats) in redis.cluster_slot_stats(0..=99).await? {
-    ///     println!("{slot}: {} keys", stats.keys);
-    /// }
-    /// # Ok(()) }
-    /// ```
+    /// See [`cluster_slot_stats`](fn@cluster_slot_stats).
     struct SlotStats {
         /// The number of keys.
         keys: u64 = "key-count",

@@ -65,13 +65,7 @@ options! {
 }
 
 words! {
-    /// One of Valkey's logs of costly commands.
-    ///
-    /// ```
-    /// use keyway::cmd::{self, CommandLog};
-    ///
-    /// let latest = cmd::commandlog_get(CommandLog::LargeReply, 10);
-    /// ```
+    /// One of Valkey's logs of costly commands. See [`commandlog_get`](fn@commandlog_get).
     #[non_exhaustive]
     enum CommandLog {
         /// Those that ran for long.
@@ -84,27 +78,10 @@ words! {
 }
 
 /// An entry of the slow log, whose cost is the time for which the command ran.
-///
-/// ```no_run
-/// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-/// for slow in redis.slowlog_get(10).await? {
-///     println!("{} waited {:?}", slow.client, slow.cost);
-/// }
-/// # Ok(()) }
-/// ```
+/// See [`slowlog_get`](fn@slowlog_get).
 pub type SlowCommand = LoggedCommand<Duration>;
 
-/// An entry of a log of costly commands.
-///
-/// ```no_run
-/// use keyway::cmd::CommandLog;
-///
-/// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-/// for large in redis.commandlog_get(CommandLog::LargeReply, 10).await? {
-///     println!("{} got {} bytes", large.client, large.cost);
-/// }
-/// # Ok(()) }
-/// ```
+/// An entry of a log of costly commands. See [`commandlog_get`](fn@commandlog_get).
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct LoggedCommand<Cost = u64> {
@@ -150,15 +127,7 @@ impl FromReply for SlowCommand {
 }
 
 rows! {
-    /// The spikes of one kind.
-    ///
-    /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// for event in redis.latency_latest().await? {
-    ///     println!("{}: at worst {:?}", event.name, event.worst);
-    /// }
-    /// # Ok(()) }
-    /// ```
+    /// The spikes of one kind. See [`latency_latest`](fn@latency_latest).
     struct LatencyEvent {
         /// The kind, such as `command` or `fork`.
         name: String,
@@ -170,15 +139,7 @@ rows! {
         worst: Duration => millis,
     }
 
-    /// One spike.
-    ///
-    /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// for sample in redis.latency_history("command").await? {
-    ///     println!("{:?} at {:?}", sample.took, sample.at);
-    /// }
-    /// # Ok(()) }
-    /// ```
+    /// One spike. See [`latency_history`](fn@latency_history).
     struct LatencySample {
         /// When it was.
         at: SystemTime => unix_seconds,
@@ -188,15 +149,7 @@ rows! {
 }
 
 records! {
-    /// How long the calls of one command took.
-    ///
-    /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// for (command, histogram) in redis.latency_histogram(["get"]).await? {
-    ///     println!("{command}: {} calls", histogram.calls);
-    /// }
-    /// # Ok(()) }
-    /// ```
+    /// How long the calls of one command took. See [`latency_histogram`](fn@latency_histogram).
     struct LatencyHistogram {
         /// The number of calls.
         calls: u64 = "calls",

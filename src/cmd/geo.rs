@@ -58,13 +58,7 @@ options! {
 }
 
 words! {
-    /// A unit of distance.
-    ///
-    /// ```
-    /// use keyway::cmd::{self, GeoUnit};
-    ///
-    /// let distance = cmd::geodist("cities", "Oslo", "Bergen", GeoUnit::Kilometers);
-    /// ```
+    /// A unit of distance. See [`geodist`](fn@geodist).
     enum GeoUnit {
         /// Metres.
         Meters = "m",
@@ -77,13 +71,7 @@ words! {
     }
 }
 
-/// A point on the globe, in degrees.
-///
-/// ```
-/// use keyway::cmd::{self, GeoPoint};
-///
-/// let add = cmd::geoadd("cities", [("Oslo", GeoPoint { longitude: 10.75, latitude: 59.91 })]);
-/// ```
+/// A point on the globe, in degrees. See [`geoadd`](fn@geoadd).
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct GeoPoint {
     /// East of Greenwich, from -180 to 180.
@@ -99,12 +87,6 @@ impl FromReply for GeoPoint {
 }
 
 /// The extent of a search around its centre.
-///
-/// ```
-/// use keyway::cmd::{GeoShape, GeoUnit};
-///
-/// let nearby = GeoShape::Circle(5.0, GeoUnit::Kilometers);
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum GeoShape {
@@ -134,15 +116,7 @@ pub enum GeoArea {
 }
 
 rows! {
-    /// A member that a search found.
-    ///
-    /// ```no_run
-    /// # async fn run(redis: keyway::Client, area: keyway::cmd::GeoArea) -> keyway::Result<()> {
-    /// for place in redis.geosearch::<String>("cities", &area).with_details().await? {
-    ///     println!("{} is {} away", place.member, place.distance);
-    /// }
-    /// # Ok(()) }
-    /// ```
+    /// A member that a search found. See [`geosearch`](fn@geosearch).
     struct GeoMatch<T> {
         /// The member.
         member: T,

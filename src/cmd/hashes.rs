@@ -114,18 +114,7 @@ fn write_some_of_hash<S>(request: &mut Request, fields: impl ToHash<S>) {
     request.fields(OnNone::Refuse, |out| fields.write_hash(out));
 }
 
-/// What became of one field's expiry.
-///
-/// ```no_run
-/// use std::time::Duration;
-///
-/// use keyway::cmd::FieldExpiry;
-///
-/// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-/// let results = redis.hexpire("cart:7", ["coupon"], Duration::from_secs(60)).await?;
-/// let has_coupon = results[0] != FieldExpiry::Missing;
-/// # Ok(()) }
-/// ```
+/// What became of one field's expiry. See [`hexpire`](fn@hexpire).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum FieldExpiry {

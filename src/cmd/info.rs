@@ -87,14 +87,6 @@ impl FromReply for Info {
 }
 
 /// One connection, as [`client_list`](super::client_list) describes it.
-///
-/// ```no_run
-/// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-/// for client in redis.client_list().await? {
-///     println!("{:?} from {:?}", client.name(), client.get("addr"));
-/// }
-/// # Ok(()) }
-/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClientInfo(pub(super) String);
 

@@ -199,15 +199,7 @@ impl FromReply for Ttl<SystemTime> {
     }
 }
 
-/// The type of a key's value.
-///
-/// ```no_run
-/// use keyway::cmd::KeyType;
-///
-/// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-/// let is_hash = redis.key_type("user:1").await? == Some(KeyType::Hash);
-/// # Ok(()) }
-/// ```
+/// The type of a key's value. See [`key_type`](fn@key_type).
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum KeyType {

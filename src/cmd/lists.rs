@@ -94,13 +94,7 @@ options! {
 }
 
 words! {
-    /// An end of a list.
-    ///
-    /// ```
-    /// use keyway::cmd::{self, End};
-    ///
-    /// let take = cmd::lmove::<String>("{jobs}:new", "{jobs}:taken", End::Left, End::Right);
-    /// ```
+    /// An end of a list. See [`lmove`](fn@lmove).
     enum End {
         /// The head, at index 0.
         Left = "LEFT",
@@ -108,13 +102,7 @@ words! {
         Right = "RIGHT",
     }
 
-    /// A side of an element.
-    ///
-    /// ```
-    /// use keyway::cmd::{self, Side};
-    ///
-    /// let insert = cmd::linsert("steps", Side::Before, "deploy", "test");
-    /// ```
+    /// A side of an element. See [`linsert`](fn@linsert).
     enum Side {
         /// To its left.
         Before = "BEFORE",

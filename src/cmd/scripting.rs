@@ -167,13 +167,6 @@ fn write_call_args<L: ToArgs>(request: &mut Request, args: L) {
 
 words! {
     /// What [`function_restore`] does about the libraries that are there.
-    ///
-    /// ```
-    /// use keyway::cmd::{self, RestorePolicy};
-    ///
-    /// # let dump = Vec::<u8>::new();
-    /// let restore = cmd::function_restore(&dump, RestorePolicy::Replace);
-    /// ```
     enum RestorePolicy {
         /// Keeps them, and fails if a name is taken.
         Append = "APPEND",
@@ -185,15 +178,7 @@ words! {
 }
 
 records! {
-    /// A library of functions.
-    ///
-    /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// for library in redis.function_list().await? {
-    ///     println!("{}: {} functions", library.name, library.functions.len());
-    /// }
-    /// # Ok(()) }
-    /// ```
+    /// A library of functions. See [`function_list`](fn@function_list).
     struct Library {
         /// Its name.
         name: String = "library_name",
@@ -206,14 +191,6 @@ records! {
     }
 
     /// One function of a [`Library`].
-    ///
-    /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// for function in redis.function_list().await?.iter().flat_map(|library| &library.functions) {
-    ///     println!("{} {:?}", function.name, function.flags);
-    /// }
-    /// # Ok(()) }
-    /// ```
     struct Function {
         /// Its name.
         name: String = "name",

@@ -86,13 +86,7 @@ options! {
 }
 
 records! {
-    /// A loaded module.
-    ///
-    /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// let has_search = redis.module_list().await?.iter().any(|module| module.name == "search");
-    /// # Ok(()) }
-    /// ```
+    /// A loaded module. See [`module_list`](fn@module_list).
     struct Module {
         /// Its name.
         name: String = "name",
@@ -103,15 +97,6 @@ records! {
 
 rows! {
     /// Which disks have the writes that [`waitaof`] waited for.
-    ///
-    /// ```no_run
-    /// use std::time::Duration;
-    ///
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// let fsynced = redis.waitaof(true, 1, Duration::from_secs(2)).await?;
-    /// let on_two_disks = fsynced.local && fsynced.replicas >= 1;
-    /// # Ok(()) }
-    /// ```
     struct Fsynced {
         /// Whether the primary's does.
         local: bool,
@@ -119,17 +104,7 @@ rows! {
         replicas: u64,
     }
 
-    /// A replica, as its primary sees it.
-    ///
-    /// ```no_run
-    /// use keyway::cmd::Role;
-    ///
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// if let Role::Primary { offset, replicas, .. } = redis.role().await? {
-    ///     let all_in_sync = replicas.iter().all(|replica| replica.offset == offset);
-    /// }
-    /// # Ok(()) }
-    /// ```
+    /// A replica, as its primary sees it. See [`role`](fn@role).
     struct ReplicaLink {
         /// The host that it announces.
         host: String,
@@ -141,14 +116,6 @@ rows! {
 }
 
 /// The reply to [`role`].
-///
-/// ```no_run
-/// use keyway::cmd::Role;
-///
-/// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-/// let is_primary = matches!(redis.role().await?, Role::Primary { .. });
-/// # Ok(()) }
-/// ```
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Role {

@@ -165,13 +165,7 @@ options! {
 }
 
 words! {
-    /// An end of a sorted set.
-    ///
-    /// ```
-    /// use keyway::cmd::{self, Extreme};
-    ///
-    /// let best = cmd::zmpop::<String, String>(["scores"], Extreme::Max);
-    /// ```
+    /// An end of a sorted set. See [`zmpop`](fn@zmpop).
     enum Extreme {
         /// The lowest scores.
         Min = "MIN",
@@ -179,13 +173,7 @@ words! {
         Max = "MAX",
     }
 
-    /// How a member's scores in several sets become one.
-    ///
-    /// ```
-    /// use keyway::cmd::{self, Aggregate};
-    ///
-    /// let best = cmd::zunion::<String>(["{runs}:1", "{runs}:2"]).aggregate(Aggregate::Max);
-    /// ```
+    /// How a member's scores in several sets become one. See [`zunion`](fn@zunion).
     #[non_exhaustive]
     enum Aggregate {
         /// Their sum.

@@ -148,12 +148,6 @@ options! {
 
 words! {
     /// Why [`xnack`] gives an entry back, which decides its count of deliveries.
-    ///
-    /// ```
-    /// use keyway::cmd::{self, Nack, StreamId};
-    ///
-    /// let give_back = cmd::xnack("jobs", "mailers", Nack::Fail, [StreamId::new(1, 0)]);
-    /// ```
     enum Nack {
         /// It was not tried, so the delivery is not counted.
         Silent = "SILENT",
@@ -166,13 +160,6 @@ words! {
 
 rows! {
     /// The reply to [`xpending`].
-    ///
-    /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// let pending = redis.xpending("jobs", "mailers").await?;
-    /// println!("{} entries, the oldest {:?}", pending.count, pending.first);
-    /// # Ok(()) }
-    /// ```
     struct PendingSummary {
         /// The number of pending entries.
         count: u64,
@@ -185,14 +172,7 @@ rows! {
     }
 
     /// An entry that was delivered and is not yet acknowledged.
-    ///
-    /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// for entry in redis.xpending_entries("jobs", "mailers", .., 10).await? {
-    ///     println!("{} is with {}", entry.id, entry.consumer);
-    /// }
-    /// # Ok(()) }
-    /// ```
+    /// See [`xpending_entries`](fn@xpending_entries).
     struct PendingEntry {
         /// Its id.
         id: StreamId,

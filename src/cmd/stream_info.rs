@@ -17,13 +17,6 @@ commands! {
 
 records! {
     /// The reply to [`xinfo_stream`].
-    ///
-    /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// let info = redis.xinfo_stream::<Vec<(String, String)>>("jobs").await?;
-    /// println!("{} entries, up to {}", info.len, info.last_id);
-    /// # Ok(()) }
-    /// ```
     struct StreamInfo<F> {
         /// The number of entries.
         len: u64 = "length",
@@ -41,15 +34,7 @@ records! {
         last_entry: Option<StreamEntry<F>> = "last-entry",
     }
 
-    /// One consumer group.
-    ///
-    /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// for group in redis.xinfo_groups("jobs").await? {
-    ///     println!("{}: {} pending, {:?} unread", group.name, group.pending, group.lag);
-    /// }
-    /// # Ok(()) }
-    /// ```
+    /// One consumer group. See [`xinfo_groups`](fn@xinfo_groups).
     struct GroupInfo {
         /// Its name.
         name: String = "name",
@@ -65,15 +50,7 @@ records! {
         lag: Option<u64> = "lag",
     }
 
-    /// One consumer of a group.
-    ///
-    /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// for consumer in redis.xinfo_consumers("jobs", "mailers").await? {
-    ///     println!("{} has been idle for {:?}", consumer.name, consumer.idle);
-    /// }
-    /// # Ok(()) }
-    /// ```
+    /// One consumer of a group. See [`xinfo_consumers`](fn@xinfo_consumers).
     struct ConsumerInfo {
         /// Its name.
         name: String = "name",

@@ -155,15 +155,7 @@ impl FromReply for StreamId {
 }
 
 rows! {
-    /// One entry of a stream.
-    ///
-    /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// for entry in redis.xrange::<Vec<(String, String)>>("jobs", ..).await? {
-    ///     println!("{}: {:?}", entry.id, entry.fields);
-    /// }
-    /// # Ok(()) }
-    /// ```
+    /// One entry of a stream. See [`xrange`](fn@xrange).
     struct StreamEntry<F> {
         /// Its id.
         id: StreamId,
@@ -173,12 +165,6 @@ rows! {
 }
 
 /// The place in a stream from which reading goes on. A [`StreamId`] converts into one.
-///
-/// ```
-/// use keyway::cmd::{self, End, StreamPosition};
-///
-/// let group = cmd::xgroup_create("jobs", "mailers", StreamPosition::End);
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum StreamPosition {
@@ -252,13 +238,7 @@ impl Trim {
 }
 
 words! {
-    /// What deleting an entry does about the groups that refer to it.
-    ///
-    /// ```
-    /// use keyway::cmd::{self, References, StreamId};
-    ///
-    /// let delete = cmd::xdelex("jobs", [StreamId::new(1, 0)]).references(References::Delete);
-    /// ```
+    /// What deleting an entry does about the groups that refer to it. See [`xdelex`](fn@xdelex).
     enum References {
         /// It stays in their pending lists. This is the default.
         Keep = "KEEPREF",
@@ -269,15 +249,7 @@ words! {
     }
 }
 
-/// What became of one entry that was to be deleted.
-///
-/// ```no_run
-/// use keyway::cmd::{Deletion, StreamId};
-///
-/// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-/// let deleted = redis.xdelex("jobs", [StreamId::new(1, 0)]).await? == [Deletion::Deleted];
-/// # Ok(()) }
-/// ```
+/// What became of one entry that was to be deleted. See [`xdelex`](fn@xdelex).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Deletion {

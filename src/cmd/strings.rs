@@ -159,15 +159,7 @@ rows! {
         added: N,
     }
 
-    /// One run of bytes that two values share.
-    ///
-    /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// for stretch in redis.lcs_matches("{doc}:1", "{doc}:2").await?.matches {
-    ///     println!("{:?} equals {:?}", stretch.first, stretch.second);
-    /// }
-    /// # Ok(()) }
-    /// ```
+    /// One run of bytes that two values share. See [`lcs_matches`](fn@lcs_matches).
     struct LcsMatch {
         /// Its offsets in the first value.
         first: RangeInclusive<u64> => offsets,
@@ -178,13 +170,6 @@ rows! {
 
 records! {
     /// The reply to [`lcs_matches`].
-    ///
-    /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// let common = redis.lcs_matches("{doc}:1", "{doc}:2").await?;
-    /// println!("{} bytes in {} stretches", common.len, common.matches.len());
-    /// # Ok(()) }
-    /// ```
     struct LcsMatches {
         /// The runs, last first.
         matches: Vec<LcsMatch> = "matches",

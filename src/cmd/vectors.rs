@@ -103,13 +103,7 @@ options! {
 }
 
 words! {
-    /// How a vector set stores each dimension.
-    ///
-    /// ```
-    /// use keyway::cmd::{self, Quantization};
-    ///
-    /// let add = cmd::vadd("points", "a", &[0.5, 1.0]).quantization(Quantization::Int8);
-    /// ```
+    /// How a vector set stores each dimension. See [`vadd`](fn@vadd).
     #[non_exhaustive]
     enum Quantization {
         /// In 32 bits.
@@ -123,14 +117,6 @@ words! {
 
 records! {
     /// The reply to [`vinfo`].
-    ///
-    /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// if let Some(info) = redis.vinfo("points").await? {
-    ///     println!("{} vectors of {} dimensions", info.len, info.dimensions);
-    /// }
-    /// # Ok(()) }
-    /// ```
     struct VectorSetInfo {
         /// `f32`, `int8` or `bin`.
         quantization: String = "quant-type",
@@ -147,15 +133,7 @@ records! {
     }
 }
 
-/// A vector as the server stores it.
-///
-/// ```no_run
-/// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-/// if let Some(vector) = redis.vemb("points", "a").raw().await? {
-///     println!("{} bytes as {}", vector.data.len(), vector.quantization);
-/// }
-/// # Ok(()) }
-/// ```
+/// A vector as the server stores it. See [`vemb`](fn@vemb).
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct RawVector {

@@ -1,13 +1,6 @@
 //! The settings that take one of a few words.
 
 /// The version of the wire protocol.
-///
-/// ```
-/// use keyway::{Config, Protocol};
-///
-/// let config = "redis://127.0.0.1".parse::<Config>()?.protocol(Protocol::Resp2);
-/// # Ok::<(), keyway::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Protocol {
@@ -19,13 +12,6 @@ pub enum Protocol {
 }
 
 /// Where read-only commands go.
-///
-/// ```
-/// use keyway::{Config, ReadFrom};
-///
-/// let config = "redis://127.0.0.1".parse::<Config>()?.read_from(ReadFrom::Nearest);
-/// # Ok::<(), keyway::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ReadFrom {
@@ -38,13 +24,6 @@ pub enum ReadFrom {
 }
 
 /// How fresh a read from a replica must be.
-///
-/// ```
-/// use keyway::{Config, Consistency};
-///
-/// let config = "redis://127.0.0.1".parse::<Config>()?.consistency(Consistency::Eventual);
-/// # Ok::<(), keyway::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Consistency {

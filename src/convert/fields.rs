@@ -67,13 +67,6 @@ pub(crate) enum OnNone {
 }
 
 /// Takes the pairs that a [`ToFields`] value stands for.
-///
-/// ```
-/// fn write_point(out: &mut keyway::FieldWriter<'_>, x: f64, y: f64) -> keyway::Result<()> {
-///     out.field("x", x)?;
-///     out.field("y", y)
-/// }
-/// ```
 pub struct FieldWriter<'a> {
     args: &'a mut Args,
     /// The position of the first pair in `args`.

@@ -8,13 +8,6 @@ impl Client {
     /// Refreshes the deployment now, and returns when [`topology`](Self::topology) shows the result.
     /// The client does this by itself, periodically and on any sign of change.
     ///
-    /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// redis.refresh().await?;
-    /// println!("{}", redis.topology());
-    /// # Ok(()) }
-    /// ```
-    ///
     /// # Errors
     ///
     /// When the refresh finds a shard whose primary is missing or does not answer.

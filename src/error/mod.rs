@@ -9,12 +9,6 @@ pub(crate) use self::refusal::{Refusal, is_at_maxclients, is_out_of_memory, refu
 use crate::address::Address;
 
 /// The result of a call to keyway.
-///
-/// ```
-/// async fn visit(redis: &keyway::Client) -> keyway::Result<i64> {
-///     redis.incr("visits").await
-/// }
-/// ```
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed, and whether its command ran. It is one pointer wide and cheap to clone.
@@ -84,12 +78,6 @@ pub enum ErrorKind {
 }
 
 /// What became of the command behind an [`Error`].
-///
-/// ```
-/// fn may_repeat(error: &keyway::Error) -> bool {
-///     error.outcome() == keyway::Outcome::NotApplied
-/// }
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Outcome {
     /// It has changed nothing and never will, so it is safe to send again.

@@ -36,12 +36,6 @@ impl Client {
     }
 
     /// Like [`subscribe`](Self::subscribe), for the channels that match glob `patterns`.
-    ///
-    /// ```no_run
-    /// # async fn batch(redis: keyway::Client) -> keyway::Result<()> {
-    /// let rooms = redis.psubscribe(["room:*"]).await?;
-    /// # Ok(()) }
-    /// ```
     pub fn psubscribe(
         &self,
         patterns: impl ToArgs,
@@ -51,12 +45,6 @@ impl Client {
 
     /// Like [`subscribe`](Self::subscribe), for sharded channels, which need Redis 7. They may be
     /// in any slots, and each follows its slot.
-    ///
-    /// ```no_run
-    /// # async fn batch(redis: keyway::Client) -> keyway::Result<()> {
-    /// let orders = redis.ssubscribe(["orders:eu", "orders:us"]).await?;
-    /// # Ok(()) }
-    /// ```
     pub fn ssubscribe(
         &self,
         channels: impl ToArgs,

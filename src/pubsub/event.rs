@@ -37,12 +37,6 @@ pub enum Event {
 /// A published message.
 ///
 /// Clones share their bytes. A message keeps at most 16 KiB alive, or its own size if larger.
-///
-/// ```
-/// fn print(message: &keyway::pubsub::Message) {
-///     println!("{}: {}", message.channel().escape_ascii(), message.payload().escape_ascii());
-/// }
-/// ```
 #[derive(Clone)]
 pub struct Message {
     /// The pattern, the channel and the payload.
@@ -53,14 +47,6 @@ pub struct Message {
 }
 
 /// What a keyspace notification says, from [`Message::key_event`].
-///
-/// ```
-/// fn print(message: &keyway::pubsub::Message) {
-///     if let Some(change) = message.key_event() {
-///         println!("{} {}", change.event, change.key.escape_ascii());
-///     }
-/// }
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct KeyEvent<'a> {
@@ -138,14 +124,6 @@ pub struct Gap {
 }
 
 /// The kind of a [`Gap`].
-///
-/// ```
-/// use keyway::pubsub::{Gap, Reason};
-///
-/// fn read_too_slowly(gap: &Gap) -> bool {
-///     gap.reason() == Reason::Lagged
-/// }
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reason {

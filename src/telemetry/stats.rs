@@ -30,14 +30,6 @@ pub struct Stats {
 }
 
 /// One node's part of [`Stats`].
-///
-/// ```no_run
-/// # fn report(redis: keyway::Client) {
-/// for node in redis.stats().nodes {
-///     println!("{}: {} calls waiting", node.address, node.queued_calls);
-/// }
-/// # }
-/// ```
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct NodeStats {

@@ -30,14 +30,6 @@ pub struct Topology {
 }
 
 /// A primary and its replicas.
-///
-/// ```no_run
-/// # fn run(redis: keyway::Client) {
-/// for shard in redis.topology().shards() {
-///     println!("{:?}: {} replicas", shard.slots(), shard.replicas().len());
-/// }
-/// # }
-/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shard {
     pub(crate) slots: Vec<RangeInclusive<u16>>,
@@ -47,14 +39,6 @@ pub struct Shard {
 }
 
 /// One server.
-///
-/// ```no_run
-/// # fn run(redis: keyway::Client) {
-/// for member in redis.topology().members() {
-///     println!("{} is {}", member.address(), member.health());
-/// }
-/// # }
-/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Member {
     pub(crate) address: Address,
@@ -67,12 +51,6 @@ pub struct Member {
 }
 
 /// Whether a server may be used, and if not, why.
-///
-/// ```no_run
-/// # fn run(redis: keyway::Client) {
-/// let all_fit = redis.topology().members().all(|node| node.health() == keyway::Health::Fit);
-/// # }
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Health {

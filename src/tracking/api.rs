@@ -40,26 +40,12 @@ impl Client {
     }
 
     /// The figures of this handle's [cache](Self::cached), or `None` if it has none.
-    ///
-    /// ```no_run
-    /// # fn run(cached: keyway::Client) {
-    /// if let Some(stats) = cached.cache_stats() {
-    ///     println!("{} hits, {} misses, {} bytes", stats.hits, stats.misses, stats.bytes);
-    /// }
-    /// # }
-    /// ```
     pub fn cache_stats(&self) -> Option<CacheStats> {
         self.cache.as_deref().map(Cache::stats)
     }
 
     /// Empties this handle's [cache](Self::cached), if it has one. Call it after a change that
     /// servers do not announce, such as another client's SWAPDB.
-    ///
-    /// ```no_run
-    /// # fn run(cached: keyway::Client) {
-    /// cached.clear_cache();
-    /// # }
-    /// ```
     pub fn clear_cache(&self) {
         self.cache.iter().for_each(|cache| cache.clear());
     }

@@ -56,12 +56,6 @@ impl Default for CacheOptions {
 }
 
 /// What a client-side cache has done so far, and what it holds now.
-///
-/// ```
-/// fn hit_rate(stats: keyway::CacheStats) -> f64 {
-///     stats.hits as f64 / (stats.hits + stats.misses).max(1) as f64
-/// }
-/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CacheStats {

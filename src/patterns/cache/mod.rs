@@ -47,16 +47,6 @@ pub struct CacheAside<V> {
 }
 
 /// What became of a put or an invalidation. In each case this process serves nothing older.
-///
-/// ```no_run
-/// use keyway::patterns::{CacheAside, Written};
-///
-/// # async fn run(names: CacheAside<String>) -> keyway::Result<()> {
-/// if names.invalidate("42").await? == Written::Deferred {
-///     println!("other processes may see the old name until Redis is back");
-/// }
-/// # Ok(()) }
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Written {
@@ -299,14 +289,6 @@ impl<V> fmt::Debug for CacheAside<V> {
 }
 
 /// Sets up a [`CacheAside`], which has an example.
-///
-/// ```no_run
-/// use keyway::patterns::CacheAside;
-///
-/// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-/// let names = CacheAside::<String>::builder(&redis, "name:").jitter(0.2).build()?;
-/// # Ok(()) }
-/// ```
 #[must_use = "call `build`"]
 pub struct CacheAsideBuilder<V> {
     redis: Client,

@@ -51,14 +51,6 @@ impl Drop for Stop {
 }
 
 /// Why a lock is no longer held.
-///
-/// ```
-/// use keyway::patterns::{LockGuard, Loss};
-///
-/// async fn was_revoked(guard: &LockGuard) -> bool {
-///     guard.lost().await == Loss::Revoked
-/// }
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Loss {

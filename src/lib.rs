@@ -48,6 +48,8 @@ mod tracking;
 mod transaction;
 
 pub use address::Address;
+#[doc(no_inline)]
+pub use bytes::Bytes;
 pub use client::{Client, Cluster, CommandFuture, ReplicationClient};
 pub use cmd::Script;
 pub use command::{Cmd, Command, cmd};
@@ -67,12 +69,6 @@ pub use tracking::{CacheOptions, CacheStats};
 pub use transaction::{Retries, Transaction};
 
 /// What most programs need.
-///
-/// ```
-/// use keyway::prelude::*;
-///
-/// let ping = cmd("PING");
-/// ```
 pub mod prelude {
     pub use futures::StreamExt;
 

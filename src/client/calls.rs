@@ -106,8 +106,8 @@ impl Client {
 #[must_use = "futures do nothing unless they are polled"]
 pub struct CommandFuture<'a, R> {
     call: Call<'a>,
-    /// The cache to look in, until that has been done.
-    cache: Option<&'a Cache>,
+    /// The client whose cache or scans have to see the command first, until they have.
+    detour: Option<&'a Client>,
     decode: fn(&mut Reader<'_>) -> Result<R>,
 }
 
@@ -117,14 +117,14 @@ impl<'a, R, Kind> IntoFuture for Command<R, Kind, &'a Client> {
 
     #[inline]
     fn into_future(self) -> CommandFuture<'a, R> {
-        let Self { on: client, request, decode, .. } = self;
-        let cache = client.cache.as_deref().filter(|_| Cache::serves(&request));
-        let is_page = client.scope.pages(&request);
-        let mut call = Call::new(client.router(), request);
-        if is_page {
-            call.hand_over(|router, request| Box::pin(client.core.cursors.page(router, request)));
+        let (client, request) = (self.on, &self.request);
+        let is_special =
+            client.scope.pages(request) || (client.cache.is_some() && Cache::serves(request));
+        CommandFuture {
+            detour: is_special.then_some(client),
+            call: Call::new(client.router(), self.request),
+            decode: self.decode,
         }
-        CommandFuture { call, cache, decode }
     }
 }
 
@@ -133,8 +133,8 @@ impl<R> Future for CommandFuture<'_, R> {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<R>> {
-        match self.cache {
-            Some(cache) => self.poll_cache(cache, cx),
+        match self.detour {
+            Some(client) => self.poll_detour(client, cx),
             None => self.poll_call(cx),
         }
     }
@@ -148,7 +148,15 @@ impl<'a, R> CommandFuture<'a, R> {
     }
 
     #[inline(never)]
-    fn poll_cache(&mut self, cache: &'a Cache, cx: &mut Context<'_>) -> Poll<Result<R>> {
+    fn poll_detour(&mut self, client: &'a Client, cx: &mut Context<'_>) -> Poll<Result<R>> {
+        let Some(cache) =
+            client.cache.as_deref().filter(|_| !client.scope.pages(self.call.request()))
+        else {
+            self.detour = None;
+            self.call
+                .hand_over(|router, request| Box::pin(client.core.cursors.page(router, request)));
+            return self.poll_call(cx);
+        };
         // A loop of hits that never yielded would starve the task that reads invalidations.
         ready!(coop::poll_proceed(cx)).made_progress();
         let read_guard = cache.read_guard();
@@ -160,7 +168,7 @@ impl<'a, R> CommandFuture<'a, R> {
         if let Some(frame) = large {
             return Poll::Ready(self.read(&frame));
         }
-        self.cache = None;
+        self.detour = None;
         self.call.hand_over(|router, request| Box::pin(cache.miss(router, request)));
         self.poll_call(cx)
     }

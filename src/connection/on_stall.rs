@@ -16,7 +16,7 @@ pub(crate) enum OnStall {
 }
 
 impl OnStall {
-    pub(crate) const LONG_STALLS: u32 = 4;
+    pub(super) const LONG_STALLS: u32 = 4;
 
     /// A frozen server and one that is busy with a slow command look the same. A read that cannot
     /// be the cause leaves a silent replica at once; one that may be is tried on one other replica

@@ -38,8 +38,8 @@ pub(crate) trait Listener: Send + Sync + 'static {
     /// Pushes, in order. They are delivered before the replies read with them.
     fn receive(&self, _frames: &[Bytes]) {}
 
-    /// Takes the place of `receive` on a [`ConnectionKind::Subscriber`]. It gets every frame, in order, and
-    /// puts one in `replies` for each command that has been answered.
+    /// Takes the place of `receive` on a [`ConnectionKind::Subscriber`]. It gets every frame, in
+    /// order, and puts one in `replies` for each command that has been answered.
     fn sift(&self, _frames: &[Bytes], _replies: &mut Vec<Bytes>) {}
 
     /// Whether a [`ConnectionKind::Subscriber`] may read on. A pause must be shorter than a stall.
@@ -91,7 +91,7 @@ pub(super) struct Shared {
     pub(super) overdue: AtomicBool,
     /// Tells callers that what the queue refused may now be taken, or never will.
     pub(super) changed: Notify,
-    /// Tells the supervisor, between sockets, that it has orders or a caller is waiting.
+    /// Tells the task, between sockets, that it is to close or a caller is waiting.
     pub(super) wanted: Notify,
 }
 

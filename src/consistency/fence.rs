@@ -1,6 +1,7 @@
 //! Fences: extra probes, between refreshes, that let replicas serve recently written keys sooner.
 //!
-//! A read that had to go to the primary asks for one. They are paid for by the commands that users send.
+//! A read that had to go to the primary asks for one. They are paid for by the commands that users
+//! send.
 
 use std::time::Duration;
 

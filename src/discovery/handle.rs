@@ -37,10 +37,8 @@ impl Discovery {
         let work = async move { task.run(requests).await };
         #[cfg(feature = "metrics")]
         let work = {
-            futures::future::select(
-                Box::pin(work),
-                Box::pin(crate::telemetry::publish(move || registry.stats())),
-            )
+            let metrics = crate::telemetry::publish(move || registry.stats());
+            futures::future::select(Box::pin(work), Box::pin(metrics))
         };
         let _task = AbortOnDropHandle::new(tokio::spawn(work.map(drop)));
         Ok(Self { lag_tracker, events: weak_events, refreshes, _task })

@@ -1,5 +1,4 @@
-//! Keeps the registry's routing table true: finds the primaries and replicas, follows failovers and runs the
-//! fences behind read-your-writes.
+//! Keeps the routing table true: finds the primaries and replicas, and follows failovers.
 //!
 //! One task does it all, so refreshes never overlap. It talks to the request path only through the
 //! `NodeRegistry`.

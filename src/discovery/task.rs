@@ -108,7 +108,7 @@ impl DiscoveryTask {
                 () = registry.fence_wanted(), if !fence_wanted && registry.stamps().is_some() => fence_wanted = true,
                 () = sleep_until(self.fences.next), if fence_wanted => {
                     fence_wanted = false;
-                    if self.fences.run(&mut self.prober, &self.found.topology, registry.commands_sent()).await {
+                    if self.fences.run(&mut self.prober, &self.found.topology, registry.telemetry().commands.get()).await {
                         self.publish(false);
                     }
                 }

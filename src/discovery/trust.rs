@@ -20,7 +20,7 @@ pub(super) const LONG_ABSENCE: Duration = Duration::from_secs(30);
 
 /// How long an id or an address outlasts its last sign of life. It is long enough for a machine to
 /// reboot and come back as a claimant or as the last one standing.
-pub(crate) const FORGET_AFTER: Duration = Duration::from_secs(600);
+pub(super) const FORGET_AFTER: Duration = Duration::from_secs(600);
 
 /// What a refresh found of our deployment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -141,7 +141,8 @@ impl Trust {
             && self.seeds_of_ours().any(|seed| !seed.is_captured)
     }
 
-    /// Ends a refresh. If it is time to move to another deployment, does so and gives a seed that leads there.
+    /// Ends a refresh. If it is time to move to another deployment, does so and gives a seed that
+    /// leads there.
     pub(super) fn review(&mut self, ours: Availability, now: Instant) -> Option<Address> {
         self.note_seeds_of_ours(now);
         let since = |time: &mut Option<Instant>, holds: bool| {

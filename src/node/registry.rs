@@ -1,5 +1,5 @@
-//! Where discovery and the request path meet: one publishes routing tables, the other reads them and says
-//! when they look wrong. Neither waits for the other while holding anything.
+//! Where discovery and the request path meet: one publishes routing tables, the other reads them
+//! and says when they look wrong. Neither waits for the other while holding anything.
 
 use std::{
     sync::{
@@ -220,12 +220,6 @@ impl NodeRegistry {
         self.signals.refresh.take().await;
     }
 
-    /// Whether reads go to replicas without `on_replica`.
-    #[inline]
-    pub(crate) fn reads_replicas(&self) -> bool {
-        self.config().reads_replicas()
-    }
-
     /// `None` when this client has no use for stamps.
     #[inline]
     pub(crate) fn stamps(&self) -> Option<&WriteStamps> {
@@ -245,10 +239,6 @@ impl NodeRegistry {
     /// Completes once a read has been diverted to a primary since it last completed.
     pub(crate) async fn fence_wanted(&self) {
         self.signals.fence.take().await;
-    }
-
-    pub(crate) fn commands_sent(&self) -> u64 {
-        self.telemetry().commands.get()
     }
 
     #[inline]
@@ -327,7 +317,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_redirect_does_not_change_the_view_that_a_pipeline_is_routing_by() {
+    async fn a_redirect_does_not_change_the_table_that_a_pipeline_is_routing_by() {
         let [old, new] = [7000, 7001].map(|port| Address::tcp("127.0.0.1", port));
         let registry = NodeRegistry::new(Config::new([old.clone()])).unwrap();
         registry.publish(map(&old, &new));

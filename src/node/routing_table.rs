@@ -1,6 +1,7 @@
 //! A topology joined with live nodes: all that a request needs in order to pick a server.
 //!
-//! A published routing table never changes, so the commands that a pipeline has on one key go to one server.
+//! A published routing table never changes, so the commands that a pipeline has on one key go to
+//! one server.
 
 use std::{
     ops::Range,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Topic, TopicKind};
+use super::topic::{Topic, TopicKind};
 use crate::{
     Error, ErrorKind, Reader, Result, ToArgs,
     node::{Node, NodeRegistry},
@@ -14,13 +14,13 @@ use crate::{
 
 /// The two forms in which a server announces a change.
 #[derive(Clone, Copy)]
-pub(crate) enum Notifications {
+pub(super) enum Notifications {
     ByKey,
     ByEvent,
 }
 
 impl Notifications {
-    pub(crate) fn topics(self, database: u32, names: impl ToArgs) -> Result<Vec<Topic>> {
+    pub(super) fn topics(self, database: u32, names: impl ToArgs) -> Result<Vec<Topic>> {
         let (kind, form) = match self {
             Self::ByKey => (TopicKind::Pattern, "keyspace"),
             Self::ByEvent => (TopicKind::Channel, "keyevent"),
@@ -41,7 +41,7 @@ impl Notifications {
     }
 
     /// Fails if a primary says that it does not send what `topics` listen to.
-    pub(crate) async fn check(registry: &NodeRegistry, topics: &[Topic]) -> Result<()> {
+    pub(super) async fn check(registry: &NodeRegistry, topics: &[Topic]) -> Result<()> {
         let primaries: Vec<_> = (registry.table().shards().iter())
             .filter_map(|shard| Some(shard.primary.as_ref()?.node.clone()))
             .collect();

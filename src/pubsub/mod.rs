@@ -37,11 +37,8 @@ mod subscription;
 mod topic;
 mod topic_state;
 
+pub(crate) use self::subscription::PubSub;
 pub use self::{
     event::{Event, Gap, KeyEvent, Message, Reason},
     subscription::{Handle, Subscription},
-};
-pub(crate) use self::{
-    subscription::PubSub,
-    topic::{Topic, TopicKind},
 };

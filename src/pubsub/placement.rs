@@ -3,7 +3,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Topic, TopicKind};
+use super::topic::{Topic, TopicKind};
 use crate::{Address, node::RoutingTable, slot};
 
 /// Where a socket leads. Sharded channels have sockets of their own because Dragonfly keeps both

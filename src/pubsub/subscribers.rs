@@ -10,9 +10,10 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 use super::{
-    Gap, Topic,
+    Gap,
     mailbox::{Item, Mailbox},
     message_batch::MessageBatch,
+    topic::Topic,
 };
 use crate::{Error, ErrorKind, Result};
 

@@ -14,8 +14,14 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, task::coop};
 
 use super::{
-    Event, Topic, TopicKind, hub::Hub, mailbox::Item, message_batch::MessageBatch,
-    reconciler::Reconciler, state::PubSubState, subscribers::SubscriberId,
+    Event,
+    hub::Hub,
+    mailbox::Item,
+    message_batch::MessageBatch,
+    reconciler::Reconciler,
+    state::PubSubState,
+    subscribers::SubscriberId,
+    topic::{Topic, TopicKind},
 };
 use crate::{Error, ErrorKind, Result, ToArgs, node::NodeRegistry};
 
@@ -78,7 +84,7 @@ impl Subscription {
         Self { handle: Handle { hub, subscriber }, batch: MessageBatch::default(), _client: client }
     }
 
-    pub(crate) async fn with(self, topics: Result<Vec<Topic>>) -> Result<Self> {
+    pub(super) async fn with(self, topics: Result<Vec<Topic>>) -> Result<Self> {
         self.add(topics).await.map(|()| self)
     }
 
@@ -239,7 +245,7 @@ pub(crate) struct PubSub(OnceLock<Arc<Hub>>);
 
 impl PubSub {
     /// A subscription to nothing yet, which keeps `client` alive.
-    pub(crate) fn open(
+    pub(super) fn open(
         &self,
         registry: &Arc<NodeRegistry>,
         client: Arc<dyn Any + Send + Sync>,

@@ -10,7 +10,7 @@ use crate::{
 
 /// The server's three namespaces.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum TopicKind {
+pub(super) enum TopicKind {
     Channel,
     Pattern,
     Shard,
@@ -38,13 +38,13 @@ pub(super) enum Verb {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Topic {
+pub(super) struct Topic {
     pub(super) kind: TopicKind,
     pub(super) name: Arc<[u8]>,
 }
 
 impl Topic {
-    pub(crate) fn list<L: ToArgs>(kind: TopicKind, names: L) -> Result<Vec<Self>> {
+    pub(super) fn list<L: ToArgs>(kind: TopicKind, names: L) -> Result<Vec<Self>> {
         refuse_bytes(type_name::<L::Item>())?;
         let topic = |name| {
             let mut args = Args::default();

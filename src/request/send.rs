@@ -61,7 +61,10 @@ async fn wait_for_overdue_writes(out: Outgoing<'_>, own: Option<&Connection>) ->
 /// Commands that prepare the server. If one fails, the units that needed it say so.
 fn prelude(out: Outgoing<'_>) -> Vec<Args> {
     let (registry, mut prelude) = (out.router.registry(), Vec::new());
-    if out.batch.on_replica && !registry.reads_replicas() && registry.table().is_clustered() {
+    if out.batch.on_replica
+        && !registry.config().reads_replicas()
+        && registry.table().is_clustered()
+    {
         prelude.push(Args::of(["READONLY"]));
     }
     if out.batch.units.len() == 1 {

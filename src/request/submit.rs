@@ -1,4 +1,5 @@
-//! Puts one batch on one connection, and waits for its reply for as long as that server is the right one.
+//! Puts one batch on one connection, and waits for its reply for as long as that server is the
+//! right one.
 
 use std::sync::{Arc, LazyLock};
 
@@ -179,7 +180,8 @@ impl<'a> Outgoing<'a> {
         reply.await
     }
 
-    /// Completes once the routing table gives the batch's work to another primary, or the client closes.
+    /// Completes once the routing table gives the batch's work to another primary, or the client
+    /// closes.
     async fn replaced(self) {
         let (registry, target) = (self.router.registry(), &self.batch.target);
         let dedicated = self.router.scope.exclusive().is_some_and(|own| !own.is_watching());

@@ -11,7 +11,7 @@ use rangemap::RangeSet;
 use crate::{Address, slot, topology::OwnedSlots};
 
 #[derive(Clone)]
-pub(crate) struct Coverage {
+pub(super) struct Coverage {
     pending: RangeSet<u16>,
     /// Pending slots whose unseen keys have all left for another node.
     strays: BTreeMap<u16, MigratedSlot>,
@@ -41,7 +41,7 @@ struct Pass {
 
 /// Where the next page is to be read.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum NextNode {
+pub(super) enum NextNode {
     Owner(u16),
     Importer(Address),
 }
@@ -58,12 +58,12 @@ impl Default for Coverage {
 }
 
 impl Coverage {
-    pub(crate) fn is_complete(&self) -> bool {
+    pub(super) fn is_complete(&self) -> bool {
         self.pending.is_empty()
     }
 
     /// Slots that nobody `serves` are left until last.
-    pub(crate) fn stop(&self, serves: impl Fn(u16) -> bool) -> NextNode {
+    pub(super) fn stop(&self, serves: impl Fn(u16) -> bool) -> NextNode {
         if let Some(pass) = &self.pass {
             let slot = pass.sought.first().map_or(0, |range| range.start);
             return pass.importer.clone().map_or(NextNode::Owner(slot), NextNode::Importer);
@@ -77,7 +77,7 @@ impl Coverage {
     }
 
     /// Starts a pass with what the node at `stop` claims.
-    pub(crate) fn begin(&mut self, stop: NextNode, node: &Address, claim: &OwnedSlots) {
+    pub(super) fn begin(&mut self, stop: NextNode, node: &Address, claim: &OwnedSlots) {
         let mut sought = &self.pending & &claim.owned;
         let repeats = sought != claim.owned;
         let arriving = self.strays.iter().filter(|(_, stray)| stray.to == *node);
@@ -94,7 +94,7 @@ impl Coverage {
 
     /// Takes note of a claim made just before or after a page. False if the pass has nothing left
     /// to look for, which ends it.
-    pub(crate) fn observe(&mut self, claim: &OwnedSlots) -> bool {
+    pub(super) fn observe(&mut self, claim: &OwnedSlots) -> bool {
         let Some(pass) = &mut self.pass else { return false };
         let mut held = claim.owned.clone();
         self.strays.retain(|slot, stray| {
@@ -118,17 +118,17 @@ impl Coverage {
     ///
     /// A first visit keeps the keys of slots that the node does not claim: Dragonfly serves a
     /// migrated slot before any node's map says so.
-    pub(crate) fn wants(&self, key: &[u8]) -> bool {
+    pub(super) fn wants(&self, key: &[u8]) -> bool {
         self.pass.as_ref().is_some_and(|pass| !pass.repeats || pass.sought.contains(&slot::of(key)))
     }
 
     /// The pass has lost its cursor.
-    pub(crate) fn abandon(&mut self) {
+    pub(super) fn abandon(&mut self) {
         self.pass = None;
     }
 
     /// The pass has reached the end of its cursor. True if that completed any slot.
-    pub(crate) fn finish(&mut self) -> bool {
+    pub(super) fn finish(&mut self) -> bool {
         let Some(Pass { mut sought, leaving, .. }) = self.pass.take() else { return false };
         self.strays.retain(|slot, _| !sought.contains(slot));
         for (slot, stray) in leaving {

@@ -26,7 +26,7 @@ const MOST_RESTARTS: u32 = 32;
 const REPLICA_RESTARTS: u32 = 2;
 
 #[derive(Clone, Default)]
-pub(crate) struct ScanState {
+pub(super) struct ScanState {
     /// `None` between passes.
     cursor: Option<(u64, ServerRun)>,
     /// Only a scan of a whole cluster has it.
@@ -42,13 +42,13 @@ struct ScanPage {
 }
 
 impl ScanState {
-    pub(crate) fn is_finished(&self) -> bool {
+    pub(super) fn is_finished(&self) -> bool {
         self.finished
     }
 
     /// The elements of the next page, of which there may be none. `template` is the command, with
     /// any cursor.
-    pub(crate) async fn page(
+    pub(super) async fn page(
         &mut self,
         router: Router<'_>,
         template: &Request,

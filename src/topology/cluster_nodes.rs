@@ -94,7 +94,8 @@ impl<'t> NodeLine<'t> {
         Some(Self { endpoint, flags, epoch, slots: words.nth(1).unwrap_or_default() })
     }
 
-    /// Whether this is the line of the node at `from`, by its name. Its peers are then reached by theirs.
+    /// Whether this is the line of the node at `from`, by its name. Its peers are then reached by
+    /// theirs.
     fn is_reached_by_name(&self, from: &Address, locate: impl Fn(Address) -> Address) -> bool {
         self.flags.contains("myself") && self.address(from, true).map(locate).as_ref() == Some(from)
     }

@@ -74,8 +74,8 @@ impl TrackingConnections {
 
     /// Never ends. A silent server does not delay the others' next PING.
     async fn keep_pinging(&self) {
-        // A little early, so that the answer comes before the entries expire, and the idle connection adds
-        // no PING of its own.
+        // A little early, so that the answer comes before the entries expire, and the idle
+        // connection adds no PING of its own.
         let pause = ping_interval(self.registry.config()) * 9 / 10;
         let rounds = stream::repeat(pause).then(tokio::time::sleep);
         let conns = rounds.flat_map(|()| stream::iter(self.all()));

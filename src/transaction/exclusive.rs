@@ -58,7 +58,7 @@ fn misuse(message: &'static str) -> Error {
 
 impl ExclusiveConnection {
     /// For the keys of `watch`, which are in `slot`.
-    pub(crate) fn watching(
+    pub(super) fn watching(
         lease: Lease,
         watch: &Request,
         slot: Option<u16>,
@@ -192,7 +192,7 @@ impl ExclusiveConnection {
     }
 
     /// Whether the server said within `timeout` that the idle connection now watches nothing.
-    pub(crate) async fn unwatch(&self, timeout: Duration) -> bool {
+    pub(super) async fn unwatch(&self, timeout: Duration) -> bool {
         let connection = self.lease.connection();
         let options = SendOptions::internal(after(Instant::now(), timeout), Identity::UNKNOWN);
         if connection.load() > 0 {

@@ -52,7 +52,7 @@ impl Retries {
     }
 }
 
-pub(crate) struct WatchLoop<'a> {
+pub(super) struct WatchLoop<'a> {
     dispatcher: &'a Dispatcher,
     queues: &'a KeyQueues,
     scope: Scope,
@@ -68,13 +68,13 @@ pub(crate) struct WatchLoop<'a> {
 }
 
 /// One connection with the keys watched on it.
-pub(crate) struct WatchAttempt {
-    pub(crate) scope: Scope,
+pub(super) struct WatchAttempt {
+    pub(super) scope: Scope,
     exclusive: Arc<ExclusiveConnection>,
 }
 
 impl<'a> WatchLoop<'a> {
-    pub(crate) fn new(
+    pub(super) fn new(
         Router { dispatcher, scope }: Router<'a>,
         queues: &'a KeyQueues,
         keys: impl ToArgs,
@@ -101,7 +101,7 @@ impl<'a> WatchLoop<'a> {
     }
 
     /// Watches the keys for the next run of the closure, or says why there will be none.
-    pub(crate) async fn begin(&mut self) -> Result<WatchAttempt> {
+    pub(super) async fn begin(&mut self) -> Result<WatchAttempt> {
         let mut asked = None;
         loop {
             if asked.is_none() {
@@ -123,7 +123,7 @@ impl<'a> WatchLoop<'a> {
     }
 
     /// Ends an attempt whose closure has returned. True if what it returned stands.
-    pub(crate) async fn end(&mut self, attempt: WatchAttempt) -> bool {
+    pub(super) async fn end(&mut self, attempt: WatchAttempt) -> bool {
         self.cause = match self.release(attempt).await {
             Some(WatchState::Spoiled { cause, .. }) => Some(cause),
             Some(WatchState::Beaten) => {

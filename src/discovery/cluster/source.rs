@@ -128,7 +128,7 @@ impl ClusterSource {
         // A new primary is published without waiting for the probes. The next refresh makes them.
         let hurried = !owners_before.is_empty()
             && self.state.map.owners().any(|(owner, _)| !owners_before.contains(owner));
-        if self.registry.reads_replicas() && !hurried {
+        if self.registry.config().reads_replicas() && !hurried {
             prober.ask(&layout.addresses().cloned().collect::<Vec<_>>()).await;
         }
         let table = self.registry.table();

@@ -188,7 +188,8 @@ fn is_same_process(before: &Report, after: &Report) -> bool {
 mod tests {
     use super::*;
 
-    /// What the probe history makes of a Dragonfly replica that claims to be a primary `after` seconds on.
+    /// What the probe history makes of a Dragonfly replica that claims to be a primary `after`
+    /// seconds on.
     fn promotion(was_up: u64, after: u64, is_up: u64, greeted_as_replica: bool) -> News {
         let (address, start) = (Address::tcp("df.test", 1), Instant::now());
         let report = |is_replica, uptime, at| Report {

@@ -32,7 +32,8 @@ impl SentinelEvents {
         Self { connection, subscribed: None }
     }
 
-    /// Dials, or subscribes if the socket is new. Call it when the sentinel has answered as one of ours.
+    /// Dials, or subscribes if the socket is new. Call it when the sentinel has answered as one of
+    /// ours.
     pub(super) fn keep_up(&mut self) {
         let socket = self.connection.open_hello().map(|hello| hello.socket);
         if socket.is_none() || socket != self.subscribed {

@@ -1,6 +1,9 @@
 //! Where a server listens. Two spellings of one host and port compare equal.
 
-use std::{fmt, net::IpAddr, path::Path, sync::Arc};
+use std::fmt;
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::Arc;
 
 /// A TCP host and port, or the path of a Unix socket.
 ///

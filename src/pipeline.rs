@@ -1,14 +1,15 @@
 //! Several commands as one value, with their reply types known at compile time.
 
-use std::{borrow::Cow, vec};
+use std::borrow::Cow;
+use std::vec;
 
 use bytes::Bytes;
 
 use self::sealed::{Decoder, Frames, Requests, Unpack};
-use crate::{
-    Cmd, Command, Error, ErrorKind, Result, Value, command::Request, request::combined_outcome,
-    resp::Reader,
-};
+use crate::command::Request;
+use crate::request::combined_outcome;
+use crate::resp::Reader;
+use crate::{Cmd, Command, Error, ErrorKind, Result, Value};
 
 /// What a pipeline or a transaction takes: a command, or a tuple, array or `Vec` of these, nested
 /// as you like. The replies come back in the same shape.

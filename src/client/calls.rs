@@ -1,23 +1,18 @@
 //! Running commands on a client: one at a time, or as a pipeline.
 
-use std::{
-    fmt,
-    pin::Pin,
-    task::{Context, Poll, ready},
-};
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use tokio::task::coop;
 
 use super::handle::Client;
-use crate::{
-    Cmd, Command, Commands, FromReply, Result,
-    command::{Plain, Request},
-    pipeline,
-    request::{Call, run_pipeline},
-    resp::Reader,
-    tracking::{Cache, ReadGuard},
-};
+use crate::command::{Plain, Request};
+use crate::request::{Call, run_pipeline};
+use crate::resp::Reader;
+use crate::tracking::{Cache, ReadGuard};
+use crate::{Cmd, Command, Commands, FromReply, Result, pipeline};
 
 impl Client {
     /// Runs any command and reads its reply as a `T`.

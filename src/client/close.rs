@@ -1,9 +1,7 @@
 //! A client's readiness, its figures and its end.
 
-use tokio::{
-    sync::watch,
-    time::{Instant, timeout},
-};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
 
 use super::handle::Client;
 use crate::{Result, Stats, cmd};

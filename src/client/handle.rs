@@ -1,20 +1,18 @@
 //! `Client` itself: connecting, and the handles with their own routing.
 
-use std::{fmt, sync::Arc};
+use std::fmt;
+use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use crate::{
-    Address, Config, IntoConfig, Result, Topology,
-    discovery::{DeploymentKind, Discovery},
-    node::NodeRegistry,
-    pubsub::PubSub,
-    request::{Destination, Dispatcher, ReadTarget, Router, Scope},
-    scan::Cursors,
-    slot,
-    tracking::Cache,
-    transaction::KeyQueues,
-};
+use crate::discovery::{DeploymentKind, Discovery};
+use crate::node::NodeRegistry;
+use crate::pubsub::PubSub;
+use crate::request::{Destination, Dispatcher, ReadTarget, Router, Scope};
+use crate::scan::Cursors;
+use crate::tracking::Cache;
+use crate::transaction::KeyQueues;
+use crate::{Address, Config, IntoConfig, Result, Topology, slot};
 
 /// A handle to one deployment: a lone server, a replication group or a cluster.
 ///

@@ -5,9 +5,7 @@ mod close;
 mod handle;
 mod typed;
 
+pub use self::calls::CommandFuture;
 pub(crate) use self::close::CloseGuard;
-pub use self::{
-    calls::CommandFuture,
-    handle::Client,
-    typed::{Cluster, ReplicationClient},
-};
+pub use self::handle::Client;
+pub use self::typed::{Cluster, ReplicationClient};

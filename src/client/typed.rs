@@ -3,7 +3,8 @@
 use std::ops::Deref;
 
 use super::handle::Client;
-use crate::{IntoConfig, ReadFrom, Result, discovery::DeploymentKind};
+use crate::discovery::DeploymentKind;
+use crate::{IntoConfig, ReadFrom, Result};
 
 /// A [`Client`] for a primary and its replicas, with or without Sentinel.
 ///

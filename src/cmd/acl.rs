@@ -1,6 +1,7 @@
 //! Users and their permissions. Servers do not replicate them, so changes go to every node.
 
-use super::{ClientInfo, vocabulary::*};
+use super::ClientInfo;
+use super::vocabulary::*;
 
 kinds!(AclCatOptions: acl_cat, AclGenPassOptions: acl_genpass);
 

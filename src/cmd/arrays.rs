@@ -2,7 +2,8 @@
 
 use std::ops::RangeBounds;
 
-use super::{ranges::write_index_range, vocabulary::*};
+use super::ranges::write_index_range;
+use super::vocabulary::*;
 
 kinds!(ArScanOptions: arscan, ArGrepOptions: argrep, ArLastOptions: arlastitems);
 

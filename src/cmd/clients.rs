@@ -1,6 +1,7 @@
 //! The connections of one node.
 
-use super::{ClientInfo, vocabulary::*};
+use super::ClientInfo;
+use super::vocabulary::*;
 
 kinds! {
     ClientListOptions: client_list,

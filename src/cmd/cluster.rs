@@ -3,7 +3,8 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Info, vocabulary::*};
+use super::Info;
+use super::vocabulary::*;
 
 kinds!(ClusterFailoverOptions: cluster_failover, ClusterResetOptions: cluster_reset);
 

@@ -2,7 +2,9 @@
 
 use std::sync::LazyLock;
 
-use super::{Script, Ttl, scripting::write_script, vocabulary::*};
+use super::scripting::write_script;
+use super::vocabulary::*;
+use super::{Script, Ttl};
 
 static REPLACE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("hreplace.lua")));
 

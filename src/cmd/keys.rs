@@ -1,6 +1,7 @@
 //! Commands for keys of any type.
 
-use super::{ZAddOptions, vocabulary::*};
+use super::ZAddOptions;
+use super::vocabulary::*;
 
 kinds! {
     ExpireOptions: expire,

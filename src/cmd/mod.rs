@@ -103,12 +103,29 @@ mod streams;
 mod strings;
 mod vectors;
 
-pub use self::{
-    acl::*, arrays::*, bitmaps::*, clients::*, cluster::*, diagnostics::*, geo::*, hashes::*,
-    hyperloglog::*, info::*, keys::*, lists::*, publishing::*, ranges::LexRange, scripting::*,
-    server::*, sets::*, sorted_sets::*, stream_groups::*, stream_info::*, streams::*, strings::*,
-    vectors::*,
-};
+pub use self::acl::*;
+pub use self::arrays::*;
+pub use self::bitmaps::*;
+pub use self::clients::*;
+pub use self::cluster::*;
+pub use self::diagnostics::*;
+pub use self::geo::*;
+pub use self::hashes::*;
+pub use self::hyperloglog::*;
+pub use self::info::*;
+pub use self::keys::*;
+pub use self::lists::*;
+pub use self::publishing::*;
+pub use self::ranges::LexRange;
+pub use self::scripting::*;
+pub use self::server::*;
+pub use self::sets::*;
+pub use self::sorted_sets::*;
+pub use self::stream_groups::*;
+pub use self::stream_info::*;
+pub use self::streams::*;
+pub use self::strings::*;
+pub use self::vectors::*;
 pub use crate::command::Plain;
 
 /// What the declarations in every file are written with.
@@ -118,12 +135,12 @@ mod vocabulary {
     pub(super) use bytes::Bytes;
 
     pub(super) use super::reply::*;
-    pub(super) use crate::{
-        command::{Group, Request, commands, decoder, kinds, options, spec},
-        convert::{ArgWriter, FromReply, OnNone, ToArg, ToArgs, ToFields, ToHash, Value},
-        error::{Error, Result},
-        resp::{Reader, ReplyKind, TimeUnit},
+    pub(super) use crate::command::{Group, Request, commands, decoder, kinds, options, spec};
+    pub(super) use crate::convert::{
+        ArgWriter, FromReply, OnNone, ToArg, ToArgs, ToFields, ToHash, Value,
     };
+    pub(super) use crate::error::{Error, Result};
+    pub(super) use crate::resp::{Reader, ReplyKind, TimeUnit};
 
     /// Declares enums whose variants are sent as words.
     macro_rules! words {

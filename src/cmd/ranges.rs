@@ -4,7 +4,8 @@ use std::ops::{
     Bound, Range, RangeBounds, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToInclusive,
 };
 
-use super::{StreamId, vocabulary::*};
+use super::StreamId;
+use super::vocabulary::*;
 
 /// The greatest index that an array can have.
 const LAST_INDEX: u64 = u64::MAX - 1;

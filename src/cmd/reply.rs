@@ -4,10 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
-use crate::{
-    error::{Error, Result},
-    resp::Reader,
-};
+use crate::error::{Error, Result};
+use crate::resp::Reader;
 
 pub(super) const ZERO: &str = ":0\r\n";
 pub(super) const OK: &str = "+OK\r\n";

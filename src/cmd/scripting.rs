@@ -1,10 +1,13 @@
 //! Lua scripts and functions. Keys and arguments travel beside the code, never inside it.
 
-use std::{any::type_name, fmt, sync::Arc};
+use std::any::type_name;
+use std::fmt;
+use std::sync::Arc;
 
 use memchr::memmem;
 
-use super::{FlushOptions, vocabulary::*};
+use super::FlushOptions;
+use super::vocabulary::*;
 
 kinds! {
     CallOptions: eval,

@@ -1,6 +1,7 @@
 //! Sets.
 
-use super::{HRandOptions, PopOptions, ZRandOptions, vocabulary::*};
+use super::vocabulary::*;
+use super::{HRandOptions, PopOptions, ZRandOptions};
 
 kinds!(RandOptions: srandmember, InterCardOptions: sintercard);
 

@@ -1,12 +1,11 @@
 //! Sorted sets. A member comes before its score, in arguments as in replies.
 
-use std::{borrow::Borrow, ops::RangeBounds};
+use std::borrow::Borrow;
+use std::ops::RangeBounds;
 
-use super::{
-    InterCardOptions, LexRange, MPopOptions,
-    ranges::{write_lex_range, write_score_range},
-    vocabulary::*,
-};
+use super::ranges::{write_lex_range, write_score_range};
+use super::vocabulary::*;
+use super::{InterCardOptions, LexRange, MPopOptions};
 use crate::command::Flags;
 
 kinds! {

@@ -2,10 +2,10 @@
 
 use std::ops::RangeBounds;
 
-use super::{
-    Deletion, StreamEntry, StreamId, StreamPosition, XRangeOptions, ranges::write_id_range,
-    streams::write_streams, vocabulary::*,
-};
+use super::ranges::write_id_range;
+use super::streams::write_streams;
+use super::vocabulary::*;
+use super::{Deletion, StreamEntry, StreamId, StreamPosition, XRangeOptions};
 
 kinds! {
     XGroupCreateOptions: xgroup_create,

@@ -1,6 +1,7 @@
 //! What a server says about a stream, its groups and their consumers.
 
-use super::{StreamEntry, StreamId, vocabulary::*};
+use super::vocabulary::*;
+use super::{StreamEntry, StreamId};
 
 commands! {
     /// The size and the ends of a stream, which must exist.

@@ -1,8 +1,12 @@
 //! Streams: adding, reading and trimming. An entry's fields are read as any `F` that a hash can be.
 
-use std::{fmt, ops::RangeBounds, str::FromStr};
+use std::fmt;
+use std::ops::RangeBounds;
+use std::str::FromStr;
 
-use super::{XAckDelOptions, XReadGroupOptions, ranges::write_id_range, vocabulary::*};
+use super::ranges::write_id_range;
+use super::vocabulary::*;
+use super::{XAckDelOptions, XReadGroupOptions};
 use crate::error::ErrorKind;
 
 kinds! {

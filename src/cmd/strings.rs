@@ -2,7 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use super::{HGetExOptions, HSetExOptions, vocabulary::*};
+use super::vocabulary::*;
+use super::{HGetExOptions, HSetExOptions};
 
 kinds! {
     SetOptions: set,

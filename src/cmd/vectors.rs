@@ -1,6 +1,8 @@
 //! Vector sets, which Redis 8 added. A similarity runs from 0 for opposite to 1 for the same.
 
-use super::{LexRange, RandOptions, ranges::write_lex_range, vocabulary::*};
+use super::ranges::write_lex_range;
+use super::vocabulary::*;
+use super::{LexRange, RandOptions};
 
 kinds! {
     VAddOptions: vadd,

@@ -1,7 +1,8 @@
 //! Turns redis-protocol's frames into commands.
 
 use bytes::Bytes;
-use redis_protocol::{resp2::types as resp2, resp3::types as resp3};
+use redis_protocol::resp2::types as resp2;
+use redis_protocol::resp3::types as resp3;
 
 use super::Cmd;
 

@@ -2,7 +2,8 @@
 //!
 //! Malformed arguments give fewer keys and never a panic; it is the server that rejects them.
 
-use std::{str::FromStr, time::Duration};
+use std::str::FromStr;
+use std::time::Duration;
 
 /// Where a command's keys are. Positions count from its name, and negative ones from the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Request, layout::Keys};
-use crate::{error::Result, resp::Reader};
+use super::Request;
+use super::layout::Keys;
+use crate::error::Result;
+use crate::resp::Reader;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Learned {

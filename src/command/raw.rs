@@ -1,20 +1,17 @@
 //! Commands that are named at run time. The table gives a known one the keys, flags and block
 //! time that its typed twin has.
 
-use std::{fmt, time::Duration};
+use std::fmt;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::{
-    Command, Fanout, Flags, Request, Spec,
-    layout::{Block, Keys},
-    table::{UNKNOWN, find},
-    typed::decoder_for,
-};
-use crate::{
-    ToArgs,
-    convert::{FromReply, ToArg},
-};
+use super::layout::{Block, Keys};
+use super::table::{UNKNOWN, find};
+use super::typed::decoder_for;
+use super::{Command, Fanout, Flags, Request, Spec};
+use crate::ToArgs;
+use crate::convert::{FromReply, ToArg};
 
 /// No command's name is longer. What is, is likelier data, which must stay out of errors.
 const LONGEST_NAME: usize = 128;

@@ -1,22 +1,20 @@
 //! One encoded command with everything that routing needs, fixed when it is built.
 
-use std::{
-    any::type_name,
-    borrow::Cow,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::any::type_name;
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use super::{Flags, Spec, group::Group, layout::whole_millis, spec};
-use crate::{
-    Error, ErrorKind, FieldWriter, ToArg, ToArgs, ToFields,
-    convert::{OnNone, push_arg, push_fields, refuse_bytes},
-    error::Result,
-    resp::{ArgRef, Args},
-};
+use super::group::Group;
+use super::layout::whole_millis;
+use super::{Flags, Spec, spec};
+use crate::convert::{OnNone, push_arg, push_fields, refuse_bytes};
+use crate::error::Result;
+use crate::resp::{ArgRef, Args};
+use crate::{Error, ErrorKind, FieldWriter, ToArg, ToArgs, ToFields};
 
 #[derive(Clone)]
 pub(crate) struct Request {

@@ -3,10 +3,8 @@
 use std::time::Duration;
 
 use super::*;
-use crate::{
-    cmd::{self, NO_KEYS, Script, StreamId, Trim},
-    error::ErrorKind,
-};
+use crate::cmd::{self, NO_KEYS, Script, StreamId, Trim};
+use crate::error::ErrorKind;
 
 fn line(request: &Request) -> String {
     request.args.iter().map(String::from_utf8_lossy).collect::<Vec<_>>().join(" ")

@@ -1,13 +1,13 @@
 //! A request together with the way to read its reply.
 
-use std::{fmt, marker::PhantomData, time::Duration};
+use std::fmt;
+use std::marker::PhantomData;
+use std::time::Duration;
 
 use super::{Flags, Request};
-use crate::{
-    convert::FromReply,
-    error::Result,
-    resp::{Reader, TimeUnit},
-};
+use crate::convert::FromReply;
+use crate::error::Result;
+use crate::resp::{Reader, TimeUnit};
 
 /// Reads one reply.
 pub(crate) type Decode<R> = fn(&mut Reader<'_>) -> Result<R>;

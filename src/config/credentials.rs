@@ -1,14 +1,13 @@
 //! Who the client logs in as. Nothing here prints a user name or a password, since either field
 //! may have been given the secret.
 
-use std::{
-    error::Error as StdError,
-    fmt,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::error::Error as StdError;
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-use futures::{FutureExt, TryFutureExt, future::BoxFuture};
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
 
 use crate::{Error, ErrorKind, Result};
 

@@ -5,10 +5,8 @@ use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
-use super::{
-    Config,
-    parse::{Dialect, Draft, read, set},
-};
+use super::Config;
+use super::parse::{Dialect, Draft, read, set};
 
 impl<'de> Deserialize<'de> for Config {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

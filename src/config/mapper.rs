@@ -1,6 +1,8 @@
 //! The user's hook for NAT and port forwards.
 
-use std::{collections::HashMap, fmt, sync::Arc};
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 

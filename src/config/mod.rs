@@ -20,9 +20,7 @@ pub use limits::Limits;
 pub(crate) use tls::Pem;
 pub use tls::Tls;
 
+pub use self::choices::{Consistency, Protocol, ReadFrom};
+pub use self::settings::Config;
+pub use self::validate::IntoConfig;
 pub(crate) use self::validate::validate;
-pub use self::{
-    choices::{Consistency, Protocol, ReadFrom},
-    settings::Config,
-    validate::IntoConfig,
-};

@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use super::{
-    choices::{Consistency, Protocol, ReadFrom},
-    credentials::{Credentials, Login, ProviderError},
-    limits::Limits,
-    mapper::Mapper,
-    tls::Tls,
-};
+use super::choices::{Consistency, Protocol, ReadFrom};
+use super::credentials::{Credentials, Login, ProviderError};
+use super::limits::Limits;
+use super::mapper::Mapper;
+use super::tls::Tls;
 use crate::Address;
 
 /// Where the servers are and how to talk to them.

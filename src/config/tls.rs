@@ -1,8 +1,9 @@
 //! TLS settings. Nothing here turns verification off.
 
+use std::fmt;
+use std::path::PathBuf;
 #[cfg(feature = "tls")]
 use std::sync::Arc;
-use std::{fmt, path::PathBuf};
 
 /// Whom to trust and what to present. Connecting with it needs the `tls` feature.
 ///

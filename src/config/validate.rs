@@ -1,7 +1,8 @@
 //! Refuses settings that cannot work. Code that holds a checked `Config` may add any of its
 //! durations to an `Instant`, and allocate or divide by any of its sizes.
 
-use std::{borrow::Cow, time::Duration};
+use std::borrow::Cow;
+use std::time::Duration;
 
 use super::{Config, Tls};
 use crate::{Address, Error, ErrorKind, Result};

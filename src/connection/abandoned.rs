@@ -3,21 +3,16 @@
 //! A network or a proxy may still deliver that write, after later ones. So each connection to the same
 //! process sends CLIENT KILL for those sockets ahead of its next batch, until one has been answered.
 
-use std::{
-    collections::VecDeque,
-    sync::{
-        Once,
-        atomic::{AtomicU64, Ordering::SeqCst},
-    },
-};
+use std::collections::VecDeque;
+use std::sync::Once;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use crate::{
-    resp::{Args, error_in},
-    topology::Id,
-};
+use crate::resp::{Args, error_in};
+use crate::topology::Id;
 
 /// Nothing ever answers for a process that has died, so the oldest entries give way.
 const MOST_KEPT: usize = 4096;

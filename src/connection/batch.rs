@@ -5,7 +5,8 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::on_stall::OnStall;
-use crate::{Error, ErrorKind, topology::Identity};
+use crate::topology::Identity;
+use crate::{Error, ErrorKind};
 
 /// The conditions under which a batch is sent.
 #[derive(Clone, Copy)]

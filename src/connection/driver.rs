@@ -2,29 +2,21 @@
 //!
 //! Reading never waits for writing, and each poll does a bounded amount of work.
 
-use std::{
-    io,
-    pin::{Pin, pin},
-    sync::atomic::Ordering::Relaxed,
-    task::{Context, Poll, Waker, ready},
-};
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Buf, Bytes};
-use tokio::{
-    io::{AsyncWrite, AsyncWriteExt},
-    time::Instant,
-};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::time::Instant;
 
-use super::{
-    dial::{ServerHello, Transport},
-    read_buffer::ReadBuffer,
-    shared::{ConnectionKind, Shared},
-    watchdog::Watchdog,
-};
-use crate::{
-    Error, ErrorKind, Result,
-    resp::{self, Output},
-};
+use super::dial::{ServerHello, Transport};
+use super::read_buffer::ReadBuffer;
+use super::shared::{ConnectionKind, Shared};
+use super::watchdog::Watchdog;
+use crate::resp::{self, Output};
+use crate::{Error, ErrorKind, Result};
 
 /// Reads in one poll, so that a flood of messages leaves time for the tasks that take them.
 const READS: usize = 4;

@@ -1,25 +1,22 @@
 //! The handle through which callers use a connection.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
-    },
-    task::Waker,
-};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::task::Waker;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, futures::Notified};
+use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
 
-use super::{
-    batch::{SendOptions, SubmitError},
-    dial::ServerHello,
-    queue::{BatchWriter, CloseRequest, ConnectionState, Queue},
-    reconnect,
-    reply_future::ReplyFuture,
-    shared::{ConnectionKind, Connector, Listener, Shared},
-};
-use crate::{Address, Error, NodeStats, topology::Identity};
+use super::batch::{SendOptions, SubmitError};
+use super::dial::ServerHello;
+use super::queue::{BatchWriter, CloseRequest, ConnectionState, Queue};
+use super::reconnect;
+use super::reply_future::ReplyFuture;
+use super::shared::{ConnectionKind, Connector, Listener, Shared};
+use crate::topology::Identity;
+use crate::{Address, Error, NodeStats};
 
 /// The owner's handle. Nothing is dialled before the first use; dropping it lets the calls in
 /// flight finish, then closes the socket.

@@ -18,12 +18,10 @@ mod reply_future;
 mod shared;
 mod watchdog;
 
-pub(crate) use self::{
-    batch::{BatchError, BatchReply, SendOptions, SubmitError, stranger},
-    dial::{ServerHello, ServerMode, hello_says_replica},
-    handle::Connection,
-    on_stall::OnStall,
-    queue::BatchWriter,
-    reply_future::ReplyFuture,
-    shared::{ConnectionKind, Connector, Listener},
-};
+pub(crate) use self::batch::{BatchError, BatchReply, SendOptions, SubmitError, stranger};
+pub(crate) use self::dial::{ServerHello, ServerMode, hello_says_replica};
+pub(crate) use self::handle::Connection;
+pub(crate) use self::on_stall::OnStall;
+pub(crate) use self::queue::BatchWriter;
+pub(crate) use self::reply_future::ReplyFuture;
+pub(crate) use self::shared::{ConnectionKind, Connector, Listener};

@@ -3,23 +3,22 @@
 //! `pending` mirrors the order on the wire. A caller that leaves gives up its waiter, never its
 //! place in that order.
 
-use std::{collections::VecDeque, mem, sync::Arc, task::Waker};
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Arc;
+use std::task::Waker;
 
 use bytes::{Buf, Bytes};
 use slab::Slab;
 use tokio::time::Instant;
 
-use super::{
-    abandoned::{Abandoned, RemoteSocket},
-    batch::{BatchError, BatchReply, SendOptions, SubmitError},
-    dial::ServerHello,
-    on_stall::OnStall,
-};
-use crate::{
-    Error, ErrorKind,
-    resp::{Args, Output},
-    topology::Identity,
-};
+use super::abandoned::{Abandoned, RemoteSocket};
+use super::batch::{BatchError, BatchReply, SendOptions, SubmitError};
+use super::dial::ServerHello;
+use super::on_stall::OnStall;
+use crate::resp::{Args, Output};
+use crate::topology::Identity;
+use crate::{Error, ErrorKind};
 
 /// What a batch is charged beyond its bytes, so that the cap also bounds the bookkeeping.
 const OVERHEAD: usize = size_of::<PendingBatch>() + size_of::<Waiter>();

@@ -1,16 +1,15 @@
 //! The read buffer: bytes in, whole frames out. It never holds much more than it has received,
 //! and lets go of a large reply's memory with the reply.
 
-use std::{
-    io,
-    pin::pin,
-    task::{Context, Poll, ready},
-};
+use std::io;
+use std::pin::pin;
+use std::task::{Context, Poll, ready};
 
 use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::{Limits, Result, resp::Scanner};
+use crate::resp::Scanner;
+use crate::{Limits, Result};
 
 /// A quiet connection's buffer, which doubles up to `MOST` while reads fill it.
 const LEAST: usize = 4 << 10;

@@ -3,24 +3,22 @@
 //! The AUTH is alone on the wire. Redis 8 leaves a refused one unanswered when other replies are
 //! pending, which would hand each later caller its successor's reply.
 
-use std::{convert::Infallible, future::pending, sync::Arc};
+use std::convert::Infallible;
+use std::future::pending;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use tokio::time::{Instant, sleep_until};
 
-use super::{
-    batch::SendOptions,
-    dial::{ServerHello, auth_commands},
-    queue::CloseRequest,
-    reply_future::ReplyFuture,
-    shared::{ConnectionKind, Shared},
-};
-use crate::{
-    Error, ErrorKind, Result,
-    resp::{Args, error_in},
-    time::Backoff,
-    topology::Identity,
-};
+use super::batch::SendOptions;
+use super::dial::{ServerHello, auth_commands};
+use super::queue::CloseRequest;
+use super::reply_future::ReplyFuture;
+use super::shared::{ConnectionKind, Shared};
+use crate::resp::{Args, error_in};
+use crate::time::Backoff;
+use crate::topology::Identity;
+use crate::{Error, ErrorKind, Result};
 
 /// Between attempts while the provider fails or its token is refused.
 const BACKOFF: Backoff = Backoff::millis(2, 5000);

@@ -1,20 +1,21 @@
 //! A connection's task: dial, drive, pause, dial again. It alone changes the reported state, so
 //! the state cannot disagree with the socket.
 
-use std::{future::poll_fn, sync::Arc, time::Duration};
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::{
-    batch::stranger,
-    dial::{ServerHello, Transport},
-    driver::Driver,
-    queue,
-    queue::{CloseRequest, ConnectionState},
-    reauth::keep_logged_in,
-    shared::{ConnectionKind, Shared},
-};
-use crate::{Error, time::Backoff};
+use super::batch::stranger;
+use super::dial::{ServerHello, Transport};
+use super::driver::Driver;
+use super::queue;
+use super::queue::{CloseRequest, ConnectionState};
+use super::reauth::keep_logged_in;
+use super::shared::{ConnectionKind, Shared};
+use crate::Error;
+use crate::time::Backoff;
 
 /// Between dials while nobody is waiting, or while the settings are at fault.
 const IDLE: Backoff = Backoff::millis(2, 2000);

@@ -1,12 +1,11 @@
 //! A caller's claim on the answer to its batch. Dropping it is always safe.
 
-use std::{
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll},
-};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
 
-use super::{batch::BatchReply, shared::Shared};
+use super::batch::BatchReply;
+use super::shared::Shared;
 use crate::Address;
 
 pub(crate) struct ReplyFuture {

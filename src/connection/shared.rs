@@ -1,23 +1,19 @@
 //! What a connection's handle, its callers and its task all refer to.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
-    },
-    task::{Context, Poll, Waker},
-};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::{runtime::Handle, sync::Notify};
+use tokio::runtime::Handle;
+use tokio::sync::Notify;
 
-use super::{
-    abandoned::Abandoned,
-    dial::{Dialer, ServerHello},
-    queue,
-    queue::{CloseRequest, ConnectionState, Queue},
-};
+use super::abandoned::Abandoned;
+use super::dial::{Dialer, ServerHello};
+use super::queue;
+use super::queue::{CloseRequest, ConnectionState, Queue};
 use crate::{Address, Config, Error, ErrorKind, Result, resp};
 
 /// Hears what happens on a connection besides replies. Called from the connection's task, so it

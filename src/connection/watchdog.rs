@@ -1,23 +1,21 @@
 //! Everything on a connection that depends on time, served by one timer: callers' deadlines,
 //! stalls, dead sockets and the idle PING.
 
-use std::{
-    pin::Pin,
-    sync::atomic::Ordering::Relaxed,
-    task::{Context, Poll, Waker},
-    time::Duration,
-};
+use std::pin::Pin;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use super::{
-    batch::{BatchError, SendOptions},
-    dial::ServerHello,
-    on_stall::OnStall,
-    queue::{CloseRequest, Queue},
-    shared::{ConnectionKind, Shared},
-};
-use crate::{Config, Error, ErrorKind, Result, resp::Args, topology::Identity};
+use super::batch::{BatchError, SendOptions};
+use super::dial::ServerHello;
+use super::on_stall::OnStall;
+use super::queue::{CloseRequest, Queue};
+use super::shared::{ConnectionKind, Shared};
+use crate::resp::Args;
+use crate::topology::Identity;
+use crate::{Config, Error, ErrorKind, Result};
 
 /// How long an unused exclusive connection is kept for its next caller.
 const PARKING: Duration = Duration::from_secs(30);

@@ -4,10 +4,8 @@ use futures::future::join_all;
 use tokio::time::timeout;
 
 use super::token::WriteToken;
-use crate::{
-    Client, Error, Result,
-    discovery::{ProbeOptions, probe},
-};
+use crate::discovery::{ProbeOptions, probe};
+use crate::{Client, Error, Result};
 
 impl Client {
     /// A token for every write that has returned so far, to pass to [`after`](Self::after) on

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::{Health, Topology, discovery::Prober};
+use crate::discovery::Prober;
+use crate::{Health, Topology};
 
 /// Dragonfly sends small writes on about this late, so closer fences would gain little.
 const FENCE_GAP: Duration = Duration::from_millis(10);

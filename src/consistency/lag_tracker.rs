@@ -10,11 +10,9 @@ use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
 
 use super::token::{Position, WriteToken};
-use crate::{
-    Address, Health, Member, Shard, Topology,
-    discovery::{LastReport, Presence, ProbeHistory, Report},
-    topology::{Id, Layout, LayoutMember, LinkStatus},
-};
+use crate::discovery::{LastReport, Presence, ProbeHistory, Report};
+use crate::topology::{Id, Layout, LayoutMember, LinkStatus};
+use crate::{Address, Health, Member, Shard, Topology};
 
 /// Past this many samples the older ones are thinned out.
 const MAX_SAMPLES: usize = 256;

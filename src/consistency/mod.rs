@@ -10,10 +10,8 @@ mod lag_tracker;
 mod stamps;
 mod token;
 
+pub(crate) use self::fence::Fences;
+pub(crate) use self::lag_tracker::{Assessment, LagTracker};
+pub(crate) use self::stamps::WriteStamps;
+pub(crate) use self::token::Position;
 pub use self::token::WriteToken;
-pub(crate) use self::{
-    fence::Fences,
-    lag_tracker::{Assessment, LagTracker},
-    stamps::WriteStamps,
-    token::Position,
-};

@@ -3,10 +3,9 @@
 //! Time is counted in epochs. A fence closes one and then takes the primary's offset; a replica
 //! that has reached that offset holds every write stamped with that epoch or an earlier one.
 
-use std::{
-    hash::BuildHasher,
-    sync::atomic::{AtomicU64, Ordering::SeqCst},
-};
+use std::hash::BuildHasher;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 
 use foldhash::fast::RandomState;
 

@@ -1,10 +1,12 @@
 //! A place in a primary's stream of changes, and the token that carries such places elsewhere.
 
-use std::{fmt, str::FromStr};
+use std::fmt;
+use std::str::FromStr;
 
 use smallvec::SmallVec;
 
-use crate::{Error, ErrorKind, slot, topology::Id};
+use crate::topology::Id;
+use crate::{Error, ErrorKind, slot};
 
 /// How far a server has come in one history. Redis has one offset, and Dragonfly one a thread.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,14 +1,15 @@
 //! Rust values as command arguments. One value is always exactly one argument, so no value can
 //! shift the ones after it.
 
-use std::{borrow::Cow, fmt, rc::Rc, sync::Arc};
+use std::borrow::Cow;
+use std::fmt;
+use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 
-use crate::{
-    error::{Error, ErrorKind, Result},
-    resp::{ArgRef, Args},
-};
+use crate::error::{Error, ErrorKind, Result};
+use crate::resp::{ArgRef, Args};
 
 /// A value that can be sent as one argument of a command: a key, a field, a member or a value.
 ///

@@ -1,15 +1,11 @@
 //! Tuples, sequences, sets and maps as reply types.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
-    hash::{BuildHasher, Hash},
-};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+use std::hash::{BuildHasher, Hash};
 
-use crate::{
-    FromReply,
-    error::{Error, Result},
-    resp::{Reader, ReplyKind, fill},
-};
+use crate::FromReply;
+use crate::error::{Error, Result};
+use crate::resp::{Reader, ReplyKind, fill};
 
 /// Reads an aggregate of scalars. RESP3 groups in pairs some replies that RESP2 sends flat, such as
 /// members with their scores, so pairs are flattened.

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use super::arg::{ToArg, push_arg};
-use crate::{error::Result, resp::Args};
+use crate::error::Result;
+use crate::resp::Args;
 
 /// A source of fields and their values, for commands such as HSET, MSET and XADD.
 ///

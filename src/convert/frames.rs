@@ -5,11 +5,9 @@ use redis_protocol::resp3::types::{
 };
 
 use super::value::{deeper, refuse_error};
-use crate::{
-    FromReply,
-    error::Result,
-    resp::{Element, Marker, Reader, Token, fill},
-};
+use crate::FromReply;
+use crate::error::Result;
+use crate::resp::{Element, Marker, Reader, Token, fill};
 
 /// `BytesFrame` panics when an aggregate is hashed, so a set or a map with such a key, as in the
 /// reply to `COMMAND`, comes as the array that RESP2 would send.

@@ -4,11 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::{
-    FromReply,
-    error::Result,
-    resp::{Marker, Reader},
-};
+use crate::FromReply;
+use crate::error::Result;
+use crate::resp::{Marker, Reader};
 
 /// Reads a whole frame as a `T`.
 #[inline]

@@ -3,16 +3,16 @@
 //! Each is read from the value's text, whichever wire type carried it. That is what makes RESP2,
 //! which sends most numbers as strings, agree with RESP3.
 
-use std::{num::FpCategory, str::FromStr, sync::Arc};
+use std::num::FpCategory;
+use std::str::FromStr;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
 use super::collections;
-use crate::{
-    FromReply,
-    error::{Error, Result},
-    resp::{Reader, ReplyKind},
-};
+use crate::FromReply;
+use crate::error::{Error, Result};
+use crate::resp::{Reader, ReplyKind};
 
 macro_rules! scalars {
     ($($($type:ty),+ => |$reply:ident, $name:pat_param| $read:expr;)+) => {$($(

@@ -1,19 +1,15 @@
 //! Conversions of each kind of value, to and from the wire.
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
-    fmt::Debug,
-    sync::Arc,
-};
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::fmt::Debug;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
 use super::*;
-use crate::{
-    error::{ErrorKind, Outcome, Result},
-    resp::Args,
-};
+use crate::error::{ErrorKind, Outcome, Result};
+use crate::resp::Args;
 
 /// Decodes a frame that is written with a space for each CRLF.
 fn read<T: FromReply>(frame: &str) -> Result<T> {

@@ -2,11 +2,9 @@
 
 use bytes::Bytes;
 
-use crate::{
-    FromReply,
-    error::{Error, Result},
-    resp::{Reader, ReplyKind, Token, fill},
-};
+use crate::FromReply;
+use crate::error::{Error, Result};
+use crate::resp::{Reader, ReplyKind, Token, fill};
 
 /// Trees are built and dropped by recursion, so this bound holds whatever the limits allow.
 const MAX_DEPTH: usize = 512;

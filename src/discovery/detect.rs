@@ -1,22 +1,19 @@
 //! Works out what kind of deployment the seeds belong to, and refreshes it in the way that suits.
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{
-    cluster::{ClusterSource, NOT_A_CLUSTER},
-    probe::Prober,
-    queries::{HEDGE, Queries, unreachable},
-    replication::ReplicationSource,
-};
-use crate::{
-    Address, Error, ErrorKind, Result,
-    connection::{ServerHello, ServerMode},
-    node::{Node, NodeRegistry},
-    resp,
-    topology::{Layout, LayoutMember, LayoutUpdate, ShardLayout},
-};
+use super::cluster::{ClusterSource, NOT_A_CLUSTER};
+use super::probe::Prober;
+use super::queries::{HEDGE, Queries, unreachable};
+use super::replication::ReplicationSource;
+use crate::connection::{ServerHello, ServerMode};
+use crate::node::{Node, NodeRegistry};
+use crate::topology::{Layout, LayoutMember, LayoutUpdate, ShardLayout};
+use crate::{Address, Error, ErrorKind, Result, resp};
 
 /// The kind of deployment that the user asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,11 +4,15 @@ use std::sync::Arc;
 
 use futures::{FutureExt, Stream, stream};
 use parking_lot::Mutex;
-use tokio::sync::{broadcast, broadcast::error::RecvError, mpsc, oneshot};
+use tokio::sync::broadcast::error::RecvError;
+use tokio::sync::{broadcast, mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{detect::DeploymentKind, task::DiscoveryTask};
-use crate::{Error, Result, TopologyEvent, consistency::LagTracker, node::NodeRegistry};
+use super::detect::DeploymentKind;
+use super::task::DiscoveryTask;
+use crate::consistency::LagTracker;
+use crate::node::NodeRegistry;
+use crate::{Error, Result, TopologyEvent};
 
 /// How many events wait for a reader that has fallen behind.
 const EVENT_BACKLOG: usize = 256;

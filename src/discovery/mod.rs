@@ -17,8 +17,8 @@ mod task;
 mod tests;
 mod trust;
 
-pub(crate) use self::{
-    detect::DeploymentKind,
-    handle::Discovery,
-    probe::{LastReport, Presence, ProbeHistory, ProbeOptions, Prober, Report, probe},
+pub(crate) use self::detect::DeploymentKind;
+pub(crate) use self::handle::Discovery;
+pub(crate) use self::probe::{
+    LastReport, Presence, ProbeHistory, ProbeOptions, Prober, Report, probe,
 };

@@ -3,7 +3,8 @@
 //! A caller waits only as long as it cares to. A question to a silent server stays open, so the
 //! server is not asked again, and its answer is still read when it comes.
 
-use std::{future::pending, time::Duration};
+use std::future::pending;
+use std::time::Duration;
 
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::JoinMap;

@@ -1,26 +1,21 @@
 //! The discovery task: one loop that refreshes, fences and publishes.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashSet;
 use parking_lot::Mutex;
-use tokio::{
-    sync::{broadcast, mpsc, oneshot},
-    task::JoinSet,
-    time::{Instant, sleep_until},
-};
+use tokio::sync::{broadcast, mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
 
-use super::{
-    detect::{DeploymentKind, DiscoverySource},
-    probe::Prober,
-    schedule::Schedule,
-};
-use crate::{
-    Address, Error, ErrorKind, Health, Member, Result, Topology, TopologyEvent,
-    consistency::{Assessment, Fences, LagTracker},
-    node::NodeRegistry,
-    topology::{Layout, LayoutUpdate, changes},
-};
+use super::detect::{DeploymentKind, DiscoverySource};
+use super::probe::Prober;
+use super::schedule::Schedule;
+use crate::consistency::{Assessment, Fences, LagTracker};
+use crate::node::NodeRegistry;
+use crate::topology::{Layout, LayoutUpdate, changes};
+use crate::{Address, Error, ErrorKind, Health, Member, Result, Topology, TopologyEvent};
 
 /// How long `connect` waits for replicas to show that they are in sync. Dragonfly sends small
 /// writes on about 10 ms late.

@@ -4,12 +4,14 @@
 //! process at an address inherits none. Only the user's seeds can lead to a deployment with no known
 //! id, and there a stranger and a rebuilt deployment look alike, so the move waits for evidence.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use tokio::time::Instant;
 
-use crate::{Address, topology::Id};
+use crate::Address;
+use crate::topology::Id;
 
 /// How long ours must be absent although every seed leads to its successor. That is time to ask
 /// the rest of a large cluster.
@@ -212,7 +214,8 @@ impl Trust {
 
 #[cfg(test)]
 mod tests {
-    use super::{Availability::*, *};
+    use super::Availability::*;
+    use super::*;
 
     const OURS: u64 = 1;
     const SILENT: u64 = 0;

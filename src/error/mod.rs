@@ -3,7 +3,10 @@
 mod redact;
 mod refusal;
 
-use std::{borrow::Cow, error::Error as StdError, fmt, sync::Arc};
+use std::borrow::Cow;
+use std::error::Error as StdError;
+use std::fmt;
+use std::sync::Arc;
 
 pub(crate) use self::refusal::{Refusal, is_at_maxclients, is_out_of_memory, refuses_only_writes};
 use crate::address::Address;

@@ -3,21 +3,17 @@
 //! A connection returns to the pool only when it is idle and clean. Otherwise it is closed, which
 //! also makes the server forget a blocked command.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use tokio::{
-    sync::OwnedSemaphorePermit,
-    time::{Instant, timeout_at},
-};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, timeout_at};
 
-use super::{pool::Node, routing_table::Target};
-use crate::{
-    Error, ErrorKind, Result,
-    connection::{Connection, ConnectionKind},
-};
+use super::pool::Node;
+use super::routing_table::Target;
+use crate::connection::{Connection, ConnectionKind};
+use crate::{Error, ErrorKind, Result};
 
 /// The sole use of one socket. It is never redialled, so state set on it holds or the next
 /// command fails.

@@ -8,12 +8,10 @@ mod routing_table;
 mod signals;
 mod written_servers;
 
+pub(crate) use self::lease::Lease;
+pub(crate) use self::pool::{Node, thread_number};
+pub(crate) use self::registry::NodeRegistry;
 #[cfg(test)]
 pub(crate) use self::replica_choice::Candidate;
-pub(crate) use self::{
-    lease::Lease,
-    pool::{Node, thread_number},
-    registry::NodeRegistry,
-    replica_choice::{Choice, choose},
-    routing_table::{RoutingTable, Target},
-};
+pub(crate) use self::replica_choice::{Choice, choose};
+pub(crate) use self::routing_table::{RoutingTable, Target};

@@ -1,31 +1,24 @@
 //! One server's connections: the shared pool, the control connection and the leases.
 
-use std::{
-    cell::Cell,
-    sync::{
-        Arc, OnceLock,
-        atomic::{
-            AtomicBool, AtomicU64, AtomicUsize,
-            Ordering::{Relaxed, SeqCst},
-        },
-    },
-    time::Duration,
-};
+use std::cell::Cell;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::{sync::Semaphore, time::Instant};
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
 use super::signals::Signals;
-use crate::{
-    Address, Error, ErrorKind, Result,
-    connection::{
-        BatchError, Connection, ConnectionKind, Connector, SendOptions, ServerHello, SubmitError,
-        stranger,
-    },
-    resp::Args,
-    topology::{Id, Identity},
+use crate::connection::{
+    BatchError, Connection, ConnectionKind, Connector, SendOptions, ServerHello, SubmitError,
+    stranger,
 };
+use crate::resp::Args;
+use crate::topology::{Id, Identity};
+use crate::{Address, Error, ErrorKind, Result};
 
 /// One server. It costs no socket and no task until it is used.
 pub(crate) struct Node {

@@ -1,34 +1,26 @@
 //! Where discovery and the request path meet: one publishes routing tables, the other reads them
 //! and says when they look wrong. Neither waits for the other while holding anything.
 
-use std::{
-    sync::{
-        Arc, Weak,
-        atomic::{
-            AtomicBool,
-            Ordering::{Relaxed, SeqCst},
-        },
-    },
-    time::Duration,
-};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use tokio::{
-    sync::{Notify, futures::Notified},
-    time::Instant,
-};
+use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
+use tokio::time::Instant;
 
-use super::{
-    pool::Node, routing_table::RoutingTable, signals::Signals, written_servers::WrittenServers,
-};
-use crate::{
-    Address, Config, Consistency, Error, Result, Shard, Topology,
-    connection::{Connector, Listener},
-    consistency::WriteStamps,
-    telemetry::{NodeStats, Stats, Telemetry},
-};
+use super::pool::Node;
+use super::routing_table::RoutingTable;
+use super::signals::Signals;
+use super::written_servers::WrittenServers;
+use crate::connection::{Connector, Listener};
+use crate::consistency::WriteStamps;
+use crate::telemetry::{NodeStats, Stats, Telemetry};
+use crate::{Address, Config, Consistency, Error, Result, Shard, Topology};
 
 /// How long a MOVED outranks slot maps that contradict it, while gossip spreads the news.
 const MOVE_TRUSTED: Duration = Duration::from_secs(2);

@@ -3,19 +3,19 @@
 //! A published routing table never changes, so the commands that a pipeline has on one key go to
 //! one server.
 
-use std::{
-    ops::Range,
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{pool::Node, replica_choice, replica_choice::Candidate};
-use crate::{
-    Address, Config, Health, Member, ReadFrom, Result, Topology, resp::Args, slot,
-    topology::Identity,
-};
+use super::pool::Node;
+use super::replica_choice;
+use super::replica_choice::Candidate;
+use crate::resp::Args;
+use crate::topology::Identity;
+use crate::{Address, Config, Health, Member, ReadFrom, Result, Topology, slot};
 
 /// Stands in the slot table for a slot that nobody serves.
 const NOBODY: u16 = u16::MAX;

@@ -1,13 +1,13 @@
 //! What connections and requests tell discovery.
 
-use std::sync::atomic::{
-    AtomicBool,
-    Ordering::{Relaxed, SeqCst},
-};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use tokio::sync::Notify;
 
-use crate::{Error, connection::Listener, telemetry::Telemetry};
+use crate::Error;
+use crate::connection::Listener;
+use crate::telemetry::Telemetry;
 
 #[derive(Default)]
 pub(super) struct Signals {

@@ -1,22 +1,21 @@
 //! Remembers which servers this client has written to, so that WAIT can tell when one of them is
 //! gone. Its successor would confirm whatever it has, including none of those writes.
 
-use std::{
-    sync::{Arc, Weak, atomic::Ordering::Relaxed},
-    thread,
-    thread::ThreadId,
-    time::Duration,
-};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::thread;
+use std::thread::ThreadId;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use tokio::{task, time::Instant};
+use tokio::task;
+use tokio::time::Instant;
 
-use super::{pool::Node, routing_table::RoutingTable};
-use crate::{
-    connection::{Connection, ServerHello},
-    topology::Identity,
-};
+use super::pool::Node;
+use super::routing_table::RoutingTable;
+use crate::connection::{Connection, ServerHello};
+use crate::topology::Identity;
 
 /// How much of a key is kept as the [`prefix`](WrittenServers::prefix).
 const LONGEST_PREFIX: usize = 128;

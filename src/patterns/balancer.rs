@@ -1,26 +1,20 @@
 //! Spreads work over deployments that share nothing. One piece of work is one command or one
 //! transaction, so its error says exactly whether another site may have it.
 
-use std::{
-    fmt,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::Duration;
 
 use futures::future::join_all;
 use smallvec::SmallVec;
-use tokio::{
-    task::JoinSet,
-    time::{Instant, sleep, timeout},
-};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
 
-use crate::{
-    Client, Command, Commands, Error, ErrorKind, IntoConfig, Outcome, Result,
-    error::is_out_of_memory, time::Backoff,
-};
+use crate::error::is_out_of_memory;
+use crate::time::Backoff;
+use crate::{Client, Command, Commands, Error, ErrorKind, IntoConfig, Outcome, Result};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(200);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);

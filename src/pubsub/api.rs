@@ -1,10 +1,8 @@
 //! Starting subscriptions.
 
-use super::{
-    keyspace::Notifications,
-    subscription::Subscription,
-    topic::{Topic, TopicKind},
-};
+use super::keyspace::Notifications;
+use super::subscription::Subscription;
+use super::topic::{Topic, TopicKind};
 use crate::{Client, Result, ToArgs};
 
 impl Client {

@@ -4,12 +4,10 @@
 //! waits for the reader. All its waiting comes out of one allowance, which is what keeps slow
 //! readers, however many, from holding up the others.
 
-use std::{
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll, ready},
-    time::Duration,
-};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use tokio::time::{Instant, Sleep, sleep_until};
 

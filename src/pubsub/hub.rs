@@ -1,6 +1,7 @@
 //! A client's pub/sub state, and its lock. Nothing exists before the first subscription.
 
-use std::{sync::Weak, time::Duration};
+use std::sync::Weak;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;

@@ -6,11 +6,8 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::topic::{Topic, TopicKind};
-use crate::{
-    Error, ErrorKind, Reader, Result, ToArgs,
-    node::{Node, NodeRegistry},
-    resp,
-};
+use crate::node::{Node, NodeRegistry};
+use crate::{Error, ErrorKind, Reader, Result, ToArgs, resp};
 
 /// The two forms in which a server announces a change.
 #[derive(Clone, Copy)]

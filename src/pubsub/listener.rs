@@ -3,27 +3,20 @@
 //! For each command the connection gets back exactly one frame as its reply, so its watchdog knows
 //! when the server owes something.
 
-use std::{
-    sync::Arc,
-    task::{Context, Poll},
-};
+use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::{
-    backpressure::Backpressure,
-    hub::Hub,
-    message_batch::{MessageBatchBuilder, Published},
-    topic::{TopicKind, Verb},
-    topic_state::ConnId,
-};
-use crate::{
-    Error, Reader,
-    connection::{Listener, ServerHello},
-    node::NodeRegistry,
-    resp,
-};
+use super::backpressure::Backpressure;
+use super::hub::Hub;
+use super::message_batch::{MessageBatchBuilder, Published};
+use super::topic::{TopicKind, Verb};
+use super::topic_state::ConnId;
+use crate::connection::{Listener, ServerHello};
+use crate::node::NodeRegistry;
+use crate::{Error, Reader, resp};
 
 pub(super) struct SocketListener {
     hub: Arc<Hub>,

@@ -3,16 +3,15 @@
 //! It passes its limit by at most one read from each socket, and only until that socket's
 //! [`Pace`](super::pace::Pace) has seen the reader catch up or has given up on it.
 
-use std::{
-    collections::VecDeque,
-    mem::{discriminant, take},
-    task::{Poll, Waker},
-};
+use std::collections::VecDeque;
+use std::mem::{discriminant, take};
+use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Gap, message_batch::MessageBatch};
+use super::Gap;
+use super::message_batch::MessageBatch;
 use crate::Error;
 
 const MESSAGES: usize = 16_384;

@@ -4,7 +4,8 @@
 
 use bytes::{Buf, BufMut, Bytes};
 
-use super::{event::Message, topic::TopicKind};
+use super::event::Message;
+use super::topic::TopicKind;
 
 /// The most bytes in a batch of several messages, and so the most that one kept message holds on to.
 const MOST: usize = 16 << 10;

@@ -37,8 +37,6 @@ mod subscription;
 mod topic;
 mod topic_state;
 
+pub use self::event::{Event, Gap, KeyEvent, Message, Reason};
 pub(crate) use self::subscription::PubSub;
-pub use self::{
-    event::{Event, Gap, KeyEvent, Message, Reason},
-    subscription::{Handle, Subscription},
-};
+pub use self::subscription::{Handle, Subscription};

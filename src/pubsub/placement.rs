@@ -4,7 +4,8 @@
 use smallvec::SmallVec;
 
 use super::topic::{Topic, TopicKind};
-use crate::{Address, node::RoutingTable, slot};
+use crate::node::RoutingTable;
+use crate::{Address, slot};
 
 /// Where a socket leads. Sharded channels have sockets of their own because Dragonfly keeps both
 /// kinds of channel under one name, and leaving one would end the other.

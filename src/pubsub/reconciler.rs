@@ -1,33 +1,29 @@
 //! The task that makes the servers' subscriptions match the wanted ones. Nothing else sends on a
 //! subscriber connection, apart from the connection's own PING.
 
-use std::{
-    future::poll_fn,
-    mem::take,
-    pin::{Pin, pin},
-    sync::Arc,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::future::poll_fn;
+use std::mem::take;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
 
 use foldhash::HashMap;
 use futures::FutureExt;
 use tokio::time::Instant;
 
-use super::{
-    hub::Hub,
-    listener::SocketListener,
-    placement::{Placement, SocketKey},
-    setting_check::SettingCheck,
-    state::PubSubState,
-    topic_state::ConnId,
+use super::hub::Hub;
+use super::listener::SocketListener;
+use super::placement::{Placement, SocketKey};
+use super::setting_check::SettingCheck;
+use super::state::PubSubState;
+use super::topic_state::ConnId;
+use crate::connection::{
+    BatchError, Connection, ConnectionKind, ReplyFuture, SendOptions, SubmitError,
 };
-use crate::{
-    connection::{BatchError, Connection, ConnectionKind, ReplyFuture, SendOptions, SubmitError},
-    node::NodeRegistry,
-    resp::Args,
-    topology::Identity,
-};
+use crate::node::NodeRegistry;
+use crate::resp::Args;
+use crate::topology::Identity;
 
 /// How often a connection that refuses commands is tried again.
 const RETRY: Duration = Duration::from_millis(25);

@@ -6,11 +6,15 @@
 
 use std::task::{Context, Poll};
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use tokio::time::Instant;
 
-use super::{keyspace::Setting, state::PubSubState, topic_state::ConnId};
-use crate::{Address, Error, ErrorKind, Result, node::NodeRegistry};
+use super::keyspace::Setting;
+use super::state::PubSubState;
+use super::topic_state::ConnId;
+use crate::node::NodeRegistry;
+use crate::{Address, Error, ErrorKind, Result};
 
 pub(super) enum SettingCheck {
     Idle,

@@ -3,22 +3,23 @@
 //! A message is passed on only from a socket where its topic is both wanted and confirmed. Whatever
 //! ends that opens an outage, and the confirmation that follows owes every subscriber a gap.
 
-use std::{mem::take, task::Poll, time::Duration};
+use std::mem::take;
+use std::task::Poll;
+use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use super::{
-    event::Gap,
-    keyspace::Setting,
-    message_batch::MessageBatchBuilder,
-    placement::{Placement, SocketKey},
-    subscribers::{SubscriberId, Subscribers},
-    topic::{Topic, TopicKind, Verb},
-    topic_state::{Conn, ConnId, Outage, Registration, RegistrationState, Sending, Topics},
-};
-use crate::{Address, Error, ErrorKind, Result, error::Refusal, slot};
+use super::event::Gap;
+use super::keyspace::Setting;
+use super::message_batch::MessageBatchBuilder;
+use super::placement::{Placement, SocketKey};
+use super::subscribers::{SubscriberId, Subscribers};
+use super::topic::{Topic, TopicKind, Verb};
+use super::topic_state::{Conn, ConnId, Outage, Registration, RegistrationState, Sending, Topics};
+use crate::error::Refusal;
+use crate::{Address, Error, ErrorKind, Result, slot};
 
 /// The pause before asking again after a refusal that will pass, and after any other.
 const SOON: Duration = Duration::from_millis(50);

@@ -3,18 +3,18 @@
 //! Items are staged while the state is locked and handed over together, so a whole read costs a
 //! subscriber one lock and one wake. A gap that is owed always precedes the next message.
 
-use std::{mem::take, sync::Arc, task::Waker};
+use std::mem::take;
+use std::sync::Arc;
+use std::task::Waker;
 
 use foldhash::HashMap;
 use slab::Slab;
 use smallvec::SmallVec;
 
-use super::{
-    Gap,
-    mailbox::{Item, Mailbox},
-    message_batch::MessageBatch,
-    topic::Topic,
-};
+use super::Gap;
+use super::mailbox::{Item, Mailbox};
+use super::message_batch::MessageBatch;
+use super::topic::Topic;
 use crate::{Error, ErrorKind, Result};
 
 /// A subscriber's index. Indices are reused, so the mailbox says whose it is.

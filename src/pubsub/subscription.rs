@@ -1,29 +1,27 @@
 //! The stream that users read, and the handle that changes what it listens to.
 
-use std::{
-    any::Any,
-    fmt,
-    ops::Deref,
-    pin::Pin,
-    sync::{Arc, OnceLock},
-    task::{Context, Poll, ready},
-};
+use std::any::Any;
+use std::fmt;
+use std::ops::Deref;
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, ready};
 
 use futures::Stream;
 use parking_lot::Mutex;
-use tokio::{sync::Notify, task::coop};
+use tokio::sync::Notify;
+use tokio::task::coop;
 
-use super::{
-    Event,
-    hub::Hub,
-    mailbox::Item,
-    message_batch::MessageBatch,
-    reconciler::Reconciler,
-    state::PubSubState,
-    subscribers::SubscriberId,
-    topic::{Topic, TopicKind},
-};
-use crate::{Error, ErrorKind, Result, ToArgs, node::NodeRegistry};
+use super::Event;
+use super::hub::Hub;
+use super::mailbox::Item;
+use super::message_batch::MessageBatch;
+use super::reconciler::Reconciler;
+use super::state::PubSubState;
+use super::subscribers::SubscriberId;
+use super::topic::{Topic, TopicKind};
+use crate::node::NodeRegistry;
+use crate::{Error, ErrorKind, Result, ToArgs};
 
 /// A stream of [`Event`]s from any number of channels, patterns and sharded channels.
 ///

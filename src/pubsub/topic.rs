@@ -1,12 +1,11 @@
 //! What can be subscribed to.
 
-use std::{any::type_name, sync::Arc};
+use std::any::type_name;
+use std::sync::Arc;
 
-use crate::{
-    Result, ToArgs,
-    convert::{push_arg, refuse_bytes},
-    resp::Args,
-};
+use crate::convert::{push_arg, refuse_bytes};
+use crate::resp::Args;
+use crate::{Result, ToArgs};
 
 /// The server's three namespaces.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

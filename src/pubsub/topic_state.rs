@@ -9,13 +9,11 @@ use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use super::{
-    event::Gap,
-    keyspace::Setting,
-    placement::SocketKey,
-    subscribers::Subscribers,
-    topic::{Topic, TopicKind, Verb},
-};
+use super::event::Gap;
+use super::keyspace::Setting;
+use super::placement::SocketKey;
+use super::subscribers::Subscribers;
+use super::topic::{Topic, TopicKind, Verb};
 use crate::{Error, Result};
 
 /// Names one connection. Never reused, so a late word from a closed one is harmless.

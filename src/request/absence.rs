@@ -3,10 +3,8 @@
 
 use bytes::Bytes;
 
-use crate::{
-    command::{Fanout, Flags, Merge, Request},
-    resp::{Reader, Token},
-};
+use crate::command::{Fanout, Flags, Merge, Request};
+use crate::resp::{Reader, Token};
 
 /// Whether a replica's answer to `request` can be trusted without being asked for.
 #[inline]

@@ -6,11 +6,9 @@ use bytes::Bytes;
 use foldhash::HashMap;
 
 use super::route::Route;
-use crate::{
-    command::Request,
-    connection::{BatchWriter, OnStall},
-    node::Target,
-};
+use crate::command::Request;
+use crate::connection::{BatchWriter, OnStall};
+use crate::node::Target;
 
 /// The units of one round that go to one server.
 pub(super) struct NodeBatch {

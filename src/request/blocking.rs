@@ -6,19 +6,15 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{
-    submit::Outgoing,
-    wait::{check_written_servers, cover_writes},
-};
-use crate::{
-    Error, ErrorKind, Reader, Result,
-    command::Flags,
-    connection::{BatchError, BatchReply, Connection},
-    node::Lease,
-    resp::Args,
-    time::after,
-    transaction::ExclusiveConnection,
-};
+use super::submit::Outgoing;
+use super::wait::{check_written_servers, cover_writes};
+use crate::command::Flags;
+use crate::connection::{BatchError, BatchReply, Connection};
+use crate::node::Lease;
+use crate::resp::Args;
+use crate::time::after;
+use crate::transaction::ExclusiveConnection;
+use crate::{Error, ErrorKind, Reader, Result};
 
 /// A server may round a block time, so a nil this close to its end is not early.
 const ROUNDING: Duration = Duration::from_millis(100);

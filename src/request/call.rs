@@ -1,27 +1,21 @@
 //! The future of one command. It allocates nothing unless its first attempt falls short.
 
-use std::{
-    pin::Pin,
-    task::{Context, Poll, Waker, ready},
-};
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use tokio::time::Instant;
 
-use super::{
-    first_attempt::{first_offer, first_route, is_ordinary},
-    job::{FirstAttempt, Job},
-    retry::is_final,
-    route::{Route, Router},
-    scope::ReplicaPolicy,
-};
-use crate::{
-    Result,
-    command::Request,
-    connection::{BatchReply, OnStall, ReplyFuture},
-    time::after,
-};
+use super::first_attempt::{first_offer, first_route, is_ordinary};
+use super::job::{FirstAttempt, Job};
+use super::retry::is_final;
+use super::route::{Route, Router};
+use super::scope::ReplicaPolicy;
+use crate::Result;
+use crate::command::Request;
+use crate::connection::{BatchReply, OnStall, ReplyFuture};
+use crate::time::after;
 
 pub(crate) struct Call<'a> {
     router: Router<'a>,

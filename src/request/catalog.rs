@@ -1,16 +1,15 @@
 //! What this client knows about commands beyond the built-in table: the names that the user
 //! registered as read-only, and what servers said about unknown ones.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use foldhash::{HashMap, HashSet};
 
-use crate::{
-    command::{Flags, Learned, Request, name_words},
-    node::NodeRegistry,
-    resp::Args,
-};
+use crate::command::{Flags, Learned, Request, name_words};
+use crate::node::NodeRegistry;
+use crate::resp::Args;
 
 /// Names past this many are asked about on every call, so that generated names cannot fill memory.
 const MOST_LEARNED: usize = 1024;

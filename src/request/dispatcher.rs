@@ -7,11 +7,9 @@ use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
 
 use super::catalog::Catalog;
-use crate::{
-    command::{Flags, Request},
-    node::NodeRegistry,
-    time::Backoff,
-};
+use crate::command::{Flags, Request};
+use crate::node::NodeRegistry;
+use crate::time::Backoff;
 
 /// A cache that has to hear of this client's writes before the writers resume.
 pub(crate) trait WriteObserver: Send + Sync {

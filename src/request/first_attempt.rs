@@ -1,27 +1,25 @@
 //! The first attempt at ordinary commands, which nearly always succeeds and so needs none of a job's
 //! bookkeeping. It never sends anything twice: whatever is not a plain success becomes a job.
 
-use std::{slice, task::Waker, time::Duration};
+use std::slice;
+use std::task::Waker;
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::{
-    batch::{NodeBatch, NodeBatches, write_request},
-    job::{FirstAttempt, Job, operation},
-    retry::is_final,
-    route::{Route, Router},
-    scope::{Destination, ReplicaPolicy},
-    script::needs_evidence,
-    split::common_slot,
-};
-use crate::{
-    Result,
-    command::{Fanout, Flags, Request},
-    connection::{OnStall, ReplyFuture, SendOptions},
-    node::{RoutingTable, Target},
-    time::after,
-};
+use super::batch::{NodeBatch, NodeBatches, write_request};
+use super::job::{FirstAttempt, Job, operation};
+use super::retry::is_final;
+use super::route::{Route, Router};
+use super::scope::{Destination, ReplicaPolicy};
+use super::script::needs_evidence;
+use super::split::common_slot;
+use crate::Result;
+use crate::command::{Fanout, Flags, Request};
+use crate::connection::{OnStall, ReplyFuture, SendOptions};
+use crate::node::{RoutingTable, Target};
+use crate::time::after;
 
 /// Completes `request`, and says whether it needs no more than a server's shared connection.
 #[inline]

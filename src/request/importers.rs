@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use crate::{
-    Address, Reader,
-    command::{Fanout, Flags, Request},
-    node::NodeRegistry,
-    resp::Args,
-    topology::primaries_without_slots,
-};
+use crate::command::{Fanout, Flags, Request};
+use crate::node::NodeRegistry;
+use crate::resp::Args;
+use crate::topology::primaries_without_slots;
+use crate::{Address, Reader};
 
 /// Whether the command reads or deletes the keys of every shard.
 pub(super) fn spans_all_keys(request: &Request) -> bool {

@@ -1,38 +1,35 @@
 //! The one loop that sends calls again. Each round sends the units that are left, a batch to each
 //! server, and settles their replies; it ends when every unit has a result or the deadline has passed.
 
-use std::{collections::VecDeque, mem::take, sync::Arc, time::Duration};
+use std::collections::VecDeque;
+use std::mem::take;
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use futures::{
-    FutureExt,
-    future::{BoxFuture, join_all},
-};
+use futures::FutureExt;
+use futures::future::{BoxFuture, join_all};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::{
-    batch::NodeBatch,
-    importers::{importers, spans_all_keys},
-    plan::Plan,
-    retry::timed_out,
-    round::next_round,
-    route::Router,
-    scope::{Destination, ReadTarget, ReplicaPolicy},
-    send::send,
-    settle::settle,
-    submit::Outgoing,
-    xread::{newest_entry, pin_stream_end, stream_ends},
-};
-use crate::{
-    Error, ErrorKind, Outcome, Result,
-    command::{Flags, Request},
-    connection::BatchReply,
-    node::{Node, Target},
-    scan::CursorOwner,
-    telemetry::CallSpan,
-    time::{Backoff, after},
-    topology::Identity,
-};
+use super::batch::NodeBatch;
+use super::importers::{importers, spans_all_keys};
+use super::plan::Plan;
+use super::retry::timed_out;
+use super::round::next_round;
+use super::route::Router;
+use super::scope::{Destination, ReadTarget, ReplicaPolicy};
+use super::send::send;
+use super::settle::settle;
+use super::submit::Outgoing;
+use super::xread::{newest_entry, pin_stream_end, stream_ends};
+use crate::command::{Flags, Request};
+use crate::connection::BatchReply;
+use crate::node::{Node, Target};
+use crate::scan::CursorOwner;
+use crate::telemetry::CallSpan;
+use crate::time::{Backoff, after};
+use crate::topology::Identity;
+use crate::{Error, ErrorKind, Outcome, Result};
 
 /// What became of a job's requests before the job began. Those in no batch were not sent.
 pub(crate) struct FirstAttempt {

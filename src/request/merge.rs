@@ -3,7 +3,8 @@
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 
-use crate::{Error, ErrorKind, Outcome, Reader, Result, Token, command::Merge};
+use crate::command::Merge;
+use crate::{Error, ErrorKind, Outcome, Reader, Result, Token};
 
 /// The outcome of work done in `pieces`: it is only safe to repeat if none of them ran.
 pub(crate) fn combined_outcome<'e>(pieces: impl IntoIterator<Item = Option<&'e Error>>) -> Outcome {

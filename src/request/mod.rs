@@ -31,14 +31,12 @@ mod unit;
 mod wait;
 mod xread;
 
-pub(crate) use self::{
-    call::Call,
-    dispatcher::{Dispatcher, WriteObserver},
-    first_attempt::run_pipeline,
-    job::{FirstAttempt, Job},
-    merge::{array, combined_outcome, merge},
-    outcome::outcome_of_error,
-    route::{Route, Router},
-    scope::{Destination, ReadTarget, ReplicaPolicy, Scope},
-    split::{common_slot, cross_slot, split},
-};
+pub(crate) use self::call::Call;
+pub(crate) use self::dispatcher::{Dispatcher, WriteObserver};
+pub(crate) use self::first_attempt::run_pipeline;
+pub(crate) use self::job::{FirstAttempt, Job};
+pub(crate) use self::merge::{array, combined_outcome, merge};
+pub(crate) use self::outcome::outcome_of_error;
+pub(crate) use self::route::{Route, Router};
+pub(crate) use self::scope::{Destination, ReadTarget, ReplicaPolicy, Scope};
+pub(crate) use self::split::{common_slot, cross_slot, split};

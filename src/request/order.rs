@@ -3,13 +3,12 @@
 use std::hash::BuildHasher;
 
 use bytes::Bytes;
-use foldhash::{HashMap, HashSet, fast::RandomState};
+use foldhash::fast::RandomState;
+use foldhash::{HashMap, HashSet};
 
 use super::unit::Unit;
-use crate::{
-    Outcome, Result,
-    command::{Flags, Request},
-};
+use crate::command::{Flags, Request};
+use crate::{Outcome, Result};
 
 /// The keys of some commands. A command with no keys stands for all of them.
 #[derive(Default)]

@@ -4,7 +4,9 @@
 //! out` about a command that it has passed on. So an error proves that nothing changed only if it is
 //! listed here or is a [`Refusal`]. Any other leaves the outcome unknown.
 
-use crate::{Address, Outcome, command::Flags, error::Refusal};
+use crate::command::Flags;
+use crate::error::Refusal;
+use crate::{Address, Outcome};
 
 /// How the errors begin with which a core command of Redis, Valkey or Dragonfly rejects its
 /// arguments or the key's value. The servers make these checks before they change anything.

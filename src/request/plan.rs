@@ -2,28 +2,25 @@
 //!
 //! What cannot work is refused here, before anything is sent.
 
-use std::{ops::Range, slice, time::Duration};
+use std::ops::Range;
+use std::slice;
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::{
-    importers::spans_all_keys,
-    merge::merge,
-    scope::{Destination, ReplicaPolicy, Scope},
-    split,
-    split::{Part, common_slot},
-    unit::Unit,
-};
-use crate::{
-    Address, Error, ErrorKind, Result,
-    command::{Fanout, Flags, Request},
-    node::RoutingTable,
-    scan::{CursorOwner, check_cursor},
-    slot,
-    time::after,
-    transaction::not_for_sharing,
-};
+use super::importers::spans_all_keys;
+use super::merge::merge;
+use super::scope::{Destination, ReplicaPolicy, Scope};
+use super::split;
+use super::split::{Part, common_slot};
+use super::unit::Unit;
+use crate::command::{Fanout, Flags, Request};
+use crate::node::RoutingTable;
+use crate::scan::{CursorOwner, check_cursor};
+use crate::time::after;
+use crate::transaction::not_for_sharing;
+use crate::{Address, Error, ErrorKind, Result, slot};
 
 /// The units that one request was spread over.
 pub(super) struct SplitRequest {

@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{
-    absence::says_absent, outcome::outcome_of_error, scope::ReplicaPolicy, unit::RetryState,
-};
-use crate::{
-    Address, Error, ErrorKind, Outcome, command::Flags, connection::BatchError, error::Refusal,
-    resp,
-};
+use super::absence::says_absent;
+use super::outcome::outcome_of_error;
+use super::scope::ReplicaPolicy;
+use super::unit::RetryState;
+use crate::command::Flags;
+use crate::connection::BatchError;
+use crate::error::Refusal;
+use crate::{Address, Error, ErrorKind, Outcome, resp};
 
 /// Redirects that are followed at once. Further ones suggest that the nodes disagree for now.
 const PROMPT_REDIRECTS: u32 = 3;
@@ -249,13 +250,11 @@ impl Attempt<'_> {
 
 #[cfg(test)]
 mod tests {
-    use super::{
-        Next::{Fail, RestartWatch, RetryAfterBackoff as Later, RetryNow as Now},
-        Outcome::{NotApplied, Unknown},
-        Remedy::*,
-        ReplicaPolicy::{Any, PrimaryOnly, ReplicasOnly},
-        *,
-    };
+    use super::Next::{Fail, RestartWatch, RetryAfterBackoff as Later, RetryNow as Now};
+    use super::Outcome::{NotApplied, Unknown};
+    use super::Remedy::*;
+    use super::ReplicaPolicy::{Any, PrimaryOnly, ReplicasOnly};
+    use super::*;
     use crate::request::outcome::refusal_of;
 
     /// `facts` describes the attempt in words. `reply` is a frame, an error, or how it went missing.

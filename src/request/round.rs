@@ -4,14 +4,15 @@ use std::collections::VecDeque;
 
 use tokio::time::Instant;
 
-use super::{
-    batch::NodeBatches,
-    order::Overtaking,
-    plan::Plan,
-    route::{Route, Router},
-    scope::ReplicaPolicy,
-};
-use crate::{Error, command::Flags, connection::OnStall, time::FOR_EVER};
+use super::batch::NodeBatches;
+use super::order::Overtaking;
+use super::plan::Plan;
+use super::route::{Route, Router};
+use super::scope::ReplicaPolicy;
+use crate::Error;
+use crate::command::Flags;
+use crate::connection::OnStall;
+use crate::time::FOR_EVER;
 
 #[derive(Default)]
 pub(super) struct Round {

@@ -2,17 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{
-    absence::replica_may_answer,
-    dispatcher::Dispatcher,
-    scope::{Destination, ReadTarget, ReplicaPolicy, Scope},
-};
-use crate::{
-    Address, Config, Error, ErrorKind,
-    command::Request,
-    node::{Choice, NodeRegistry, RoutingTable, Target, choose},
-    topology::Identity,
-};
+use super::absence::replica_may_answer;
+use super::dispatcher::Dispatcher;
+use super::scope::{Destination, ReadTarget, ReplicaPolicy, Scope};
+use crate::command::Request;
+use crate::node::{Choice, NodeRegistry, RoutingTable, Target, choose};
+use crate::topology::Identity;
+use crate::{Address, Config, Error, ErrorKind};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Route<'t> {

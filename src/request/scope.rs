@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::{
-    Address,
-    command::{Flags, Request},
-    topology::Identity,
-    transaction::ExclusiveConnection,
-};
+use crate::Address;
+use crate::command::{Flags, Request};
+use crate::topology::Identity;
+use crate::transaction::ExclusiveConnection;
 
 /// What a handle adds to every call made through it.
 #[derive(Clone, Default)]

@@ -6,15 +6,12 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::batch::NodeBatch;
-use crate::{
-    Reader,
-    command::{Flags, Request},
-    connection::hello_says_replica,
-    error::Refusal,
-    node::Target,
-    resp,
-    resp::Args,
-};
+use crate::command::{Flags, Request};
+use crate::connection::hello_says_replica;
+use crate::error::Refusal;
+use crate::node::Target;
+use crate::resp::Args;
+use crate::{Reader, resp};
 
 /// What to make of the refusal that `script` `claimed`; `None` if it may be the script's own words.
 pub(super) async fn verify_refusal(

@@ -4,17 +4,13 @@ use foldhash::HashSet;
 use futures::future::join_all;
 use tokio::time::{Instant, timeout_at};
 
-use super::{
-    blocking::{send_blocking, send_exclusive},
-    script::{needs_evidence, script_exists},
-    submit::{NOT_ANSWERING, Outgoing},
-};
-use crate::{
-    Error, ErrorKind, Result,
-    command::Request,
-    connection::{BatchError, BatchReply, Connection},
-    resp::Args,
-};
+use super::blocking::{send_blocking, send_exclusive};
+use super::script::{needs_evidence, script_exists};
+use super::submit::{NOT_ANSWERING, Outgoing};
+use crate::command::Request;
+use crate::connection::{BatchError, BatchReply, Connection};
+use crate::resp::Args;
+use crate::{Error, ErrorKind, Result};
 
 /// The reply holds the frames of the batch's units and no others.
 pub(super) async fn send(out: Outgoing<'_>) -> BatchReply {

@@ -2,27 +2,22 @@
 
 use bytes::Bytes;
 
-use super::{
-    batch::NodeBatch,
-    order::keep_order,
-    outcome::refusal_of,
-    plan::Plan,
-    retry::{Attempt, Failure, Next, Remedy, Reply, RetryDecision, decide, is_final},
-    route::Router,
-    scope::ReadTarget,
-    script::verify_refusal,
-    submit::Outgoing,
-    unit::{RetryState, Unit},
-    xread::stream_ends,
-};
-use crate::{
-    Outcome,
-    command::{Flags, Request},
-    connection::{BatchError, BatchReply},
-    error::Refusal,
-    resp,
-    transaction::exec_reply,
-};
+use super::batch::NodeBatch;
+use super::order::keep_order;
+use super::outcome::refusal_of;
+use super::plan::Plan;
+use super::retry::{Attempt, Failure, Next, Remedy, Reply, RetryDecision, decide, is_final};
+use super::route::Router;
+use super::scope::ReadTarget;
+use super::script::verify_refusal;
+use super::submit::Outgoing;
+use super::unit::{RetryState, Unit};
+use super::xread::stream_ends;
+use crate::command::{Flags, Request};
+use crate::connection::{BatchError, BatchReply};
+use crate::error::Refusal;
+use crate::transaction::exec_reply;
+use crate::{Outcome, resp};
 
 /// Gives each unit of `batch` a result, or leaves it without one to be sent again. Returns the most
 /// failures of any that must pause first.

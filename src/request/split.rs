@@ -2,7 +2,8 @@
 
 use foldhash::{HashMap, HashMapExt};
 
-use crate::{Error, ErrorKind, Result, command::Request, slot};
+use crate::command::Request;
+use crate::{Error, ErrorKind, Result, slot};
 
 /// The share of a command that concerns one slot.
 pub(crate) struct Part {

@@ -5,22 +5,18 @@ use std::sync::{Arc, LazyLock};
 
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{
-    batch::{NodeBatch, write_request},
-    plan::Plan,
-    route::Router,
-    unit::Unit,
+use super::batch::{NodeBatch, write_request};
+use super::plan::Plan;
+use super::route::Router;
+use super::unit::Unit;
+use crate::command::{Flags, Request};
+use crate::connection::{
+    BatchReply, BatchWriter, Connection, ReplyFuture, SendOptions, SubmitError, hello_says_replica,
+    stranger,
 };
-use crate::{
-    Error, ErrorKind, Result,
-    command::{Flags, Request},
-    connection::{
-        BatchReply, BatchWriter, Connection, ReplyFuture, SendOptions, SubmitError,
-        hello_says_replica, stranger,
-    },
-    resp::Args,
-    time::Backoff,
-};
+use crate::resp::Args;
+use crate::time::Backoff;
+use crate::{Error, ErrorKind, Result};
 
 pub(super) const NOT_ANSWERING: &str = "the server is not answering earlier commands";
 

@@ -5,10 +5,8 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::scope::ReplicaPolicy;
-use crate::{
-    Address, Error, Outcome, Result,
-    command::{Flags, Request},
-};
+use crate::command::{Flags, Request};
+use crate::{Address, Error, Outcome, Result};
 
 pub(super) struct Unit {
     /// Its place among the job's requests: one, unless it is `atomic`.

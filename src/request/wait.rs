@@ -4,15 +4,12 @@
 //! changed something counts as one. So the lease first sets and deletes a key of its own: whoever
 //! has that write has all the earlier ones.
 
-use super::{batch::NodeBatch, submit::Outgoing};
-use crate::{
-    Error, ErrorKind, Result,
-    connection::{BatchError, BatchReply, Connection},
-    error::Refusal,
-    resp,
-    resp::Args,
-    slot,
-};
+use super::batch::NodeBatch;
+use super::submit::Outgoing;
+use crate::connection::{BatchError, BatchReply, Connection};
+use crate::error::Refusal;
+use crate::resp::Args;
+use crate::{Error, ErrorKind, Result, resp, slot};
 
 /// Tags to try for one that the shard serves. With a single slot, all miss once in 9 million times.
 const TAG_TRIES: usize = 16 * slot::COUNT as usize;

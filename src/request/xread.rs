@@ -5,11 +5,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::{
-    Outcome, Result, Value,
-    command::{Request, spec},
-    convert,
-};
+use crate::command::{Request, spec};
+use crate::{Outcome, Result, Value, convert};
 
 /// The streams that a blocking XREAD reads from `$`, each with the place of that argument.
 pub(super) fn stream_ends(read: &Request) -> impl Iterator<Item = (&[u8], usize)> {

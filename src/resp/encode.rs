@@ -1,7 +1,10 @@
 //! Encodes commands. Arguments are length-prefixed as they are added, and a large one is held by
 //! reference all the way to the socket.
 
-use std::{borrow::Cow, collections::VecDeque, io::IoSlice, ops::Deref};
+use std::borrow::Cow;
+use std::collections::VecDeque;
+use std::io::IoSlice;
+use std::ops::Deref;
 
 use bytes::{Buf, Bytes, BytesMut};
 

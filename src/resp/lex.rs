@@ -2,10 +2,8 @@
 //! pass, and nothing is allocated.
 
 use super::token::{ReplyKind, Token};
-use crate::{
-    Result,
-    error::{Error, ErrorKind, Outcome},
-};
+use crate::Result;
+use crate::error::{Error, ErrorKind, Outcome};
 
 /// A length with more digits is past any limit. The bound also makes re-reading a header cheap.
 const MAX_DIGITS: usize = 18;

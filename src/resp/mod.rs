@@ -23,5 +23,6 @@ pub(crate) use scan::Scanner;
 pub use token::{ReplyKind, Token};
 pub(crate) use unit::TimeUnit;
 
+pub(crate) use self::frame::error_in;
 pub use self::reader::FromReply;
-pub(crate) use self::{frame::error_in, reader::fill};
+pub(crate) use self::reader::fill;

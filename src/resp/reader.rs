@@ -5,12 +5,10 @@ use std::fmt;
 
 use bytes::Bytes;
 
-use super::{
-    TimeUnit,
-    lex::{self, Element, Marker, Stop},
-    scan::SHORTEST,
-    token::{ReplyKind, Token},
-};
+use super::TimeUnit;
+use super::lex::{self, Element, Marker, Stop};
+use super::scan::SHORTEST;
+use super::token::{ReplyKind, Token};
 use crate::error::{Error, Outcome, Result};
 
 /// A shorter string is copied, because a slice would keep a whole read buffer alive.

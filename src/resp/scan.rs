@@ -2,10 +2,8 @@
 //! reads, and the only memory is one counter for each open level of nesting.
 
 use super::lex::{self, Element, Marker, Stop};
-use crate::{
-    config::Limits,
-    error::{Error, Result},
-};
+use crate::config::Limits;
+use crate::error::{Error, Result};
 
 /// The length of the shortest value, `_\r\n`.
 pub(super) const SHORTEST: usize = 3;

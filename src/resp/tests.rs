@@ -2,18 +2,14 @@
 
 use bytes::{Bytes, BytesMut};
 use fastrand::Rng;
-use redis_protocol::resp3::{
-    decode::complete::decode_bytes,
-    encode::complete::extend_encode,
-    types::{BytesFrame as Frame, Resp3Frame, VerbatimStringFormat},
-};
+use redis_protocol::resp3::decode::complete::decode_bytes;
+use redis_protocol::resp3::encode::complete::extend_encode;
+use redis_protocol::resp3::types::{BytesFrame as Frame, Resp3Frame, VerbatimStringFormat};
 
 use super::*;
-use crate::{
-    config::Limits,
-    convert::{Value, decode},
-    error::{ErrorKind, Result},
-};
+use crate::config::Limits;
+use crate::convert::{Value, decode};
+use crate::error::{ErrorKind, Result};
 
 /// A frame that is written with a space for each CRLF.
 fn wire(text: &str) -> Bytes {

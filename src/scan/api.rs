@@ -1,10 +1,9 @@
 //! The calls that start a [`Scan`].
 
-use super::{stream, stream::Scan};
-use crate::{
-    Client, FromReply, ToArg,
-    command::{Request, Spec, spec},
-};
+use super::stream;
+use super::stream::Scan;
+use crate::command::{Request, Spec, spec};
+use crate::{Client, FromReply, ToArg};
 
 impl Client {
     /// Every key, as a stream. In a cluster that is every shard's, unless the handle came from

@@ -4,11 +4,13 @@
 //! so a pass sees every key that is on the node whenever a page is read, whatever happens between
 //! pages. A slot is therefore done once a node has claimed all of it around every page of a pass.
 
-use std::{collections::BTreeMap, iter::once};
+use std::collections::BTreeMap;
+use std::iter::once;
 
 use rangemap::RangeSet;
 
-use crate::{Address, slot, topology::OwnedSlots};
+use crate::topology::OwnedSlots;
+use crate::{Address, slot};
 
 #[derive(Clone)]
 pub(super) struct Coverage {

@@ -1,6 +1,7 @@
 //! The cursor among the arguments of a command of the SCAN family.
 
-use crate::{Error, ErrorKind, Result, command::Request};
+use crate::command::Request;
+use crate::{Error, ErrorKind, Result};
 
 pub(super) fn cursor_position(request: &Request) -> usize {
     if request.spec.name == "SCAN" { 1 } else { 2 }

@@ -2,12 +2,10 @@
 
 use parking_lot::Mutex;
 
-use crate::{
-    Address,
-    node::RoutingTable,
-    request::{ReplicaPolicy, Route},
-    topology::Id,
-};
+use crate::Address;
+use crate::node::RoutingTable;
+use crate::request::{ReplicaPolicy, Route};
+use crate::topology::Id;
 
 /// One run of one server.
 #[derive(Clone, PartialEq, Eq)]

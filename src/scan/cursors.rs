@@ -1,7 +1,8 @@
 //! Lets a hand-written cursor loop see everything. The cursor that the caller gets is a random
 //! number that stands for a [`ScanState`] kept here, so it survives failovers and spans a cluster.
 
-use std::{hash::BuildHasher, num::NonZeroUsize};
+use std::hash::BuildHasher;
+use std::num::NonZeroUsize;
 
 use bytes::Bytes;
 use foldhash::fast::RandomState;
@@ -10,13 +11,12 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{cursor_argument::cursor, state::ScanState};
-use crate::{
-    Error, ErrorKind, Result,
-    command::Request,
-    request::{Destination, Job, Router, Scope, array},
-    time::after,
-};
+use super::cursor_argument::cursor;
+use super::state::ScanState;
+use crate::command::Request;
+use crate::request::{Destination, Job, Router, Scope, array};
+use crate::time::after;
+use crate::{Error, ErrorKind, Result};
 
 /// Cursors that have been used are forgotten first, then the oldest.
 const MOST_KEPT: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();

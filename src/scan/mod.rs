@@ -9,5 +9,7 @@ mod cursors;
 mod state;
 mod stream;
 
+pub(crate) use self::cursor_argument::check_cursor;
+pub(crate) use self::cursor_owner::CursorOwner;
+pub(crate) use self::cursors::Cursors;
 pub use self::stream::Scan;
-pub(crate) use self::{cursor_argument::check_cursor, cursor_owner::CursorOwner, cursors::Cursors};

@@ -6,18 +6,14 @@
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::{
-    coverage::{Coverage, NextNode},
-    cursor_argument::cursor_position,
-    cursor_owner::{CursorOwner, ServerRun},
-};
-use crate::{
-    Address, Error, ErrorKind, Reader, Result,
-    command::{Flags, Request, spec},
-    request::{Destination, Job, ReadTarget, Router, Scope},
-    time::{Backoff, after},
-    topology::OwnedSlots,
-};
+use super::coverage::{Coverage, NextNode};
+use super::cursor_argument::cursor_position;
+use super::cursor_owner::{CursorOwner, ServerRun};
+use crate::command::{Flags, Request, spec};
+use crate::request::{Destination, Job, ReadTarget, Router, Scope};
+use crate::time::{Backoff, after};
+use crate::topology::OwnedSlots;
+use crate::{Address, Error, ErrorKind, Reader, Result};
 
 /// A scan gives up after this many passes in a row that completed nothing.
 const MOST_RESTARTS: u32 = 32;

@@ -1,18 +1,19 @@
 //! SCAN, HSCAN, SSCAN and ZSCAN as streams. A stream that ends without an error has seen everything.
 
-use std::{
-    fmt,
-    pin::Pin,
-    task::{Context, Poll, ready},
-    time::Duration,
-    vec,
-};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+use std::{fmt, vec};
 
 use bytes::Bytes;
-use futures::{Stream, future::BoxFuture, stream::FusedStream};
+use futures::Stream;
+use futures::future::BoxFuture;
+use futures::stream::FusedStream;
 
 use super::state::ScanState;
-use crate::{Client, Error, FromReply, Result, ToArg, command::Request, convert::decode};
+use crate::command::Request;
+use crate::convert::decode;
+use crate::{Client, Error, FromReply, Result, ToArg};
 
 /// The servers' own default of 10 makes a scan wait on round trips. A page of this size keeps a
 /// server busy for well under a millisecond.

@@ -8,7 +8,8 @@ mod export;
 mod span;
 mod stats;
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::time::Instant;
 

@@ -1,6 +1,7 @@
 //! The span of one call, named as OpenTelemetry's conventions for database clients have it.
 
-use tracing::{Span, field::Empty};
+use tracing::Span;
+use tracing::field::Empty;
 
 use crate::{Address, Error};
 

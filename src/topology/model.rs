@@ -1,6 +1,8 @@
 //! The plain value that discovery produces. A replication group is one shard with every slot.
 
-use std::{fmt, ops::RangeInclusive, time::Duration};
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use super::Identity;
 use crate::Address;

@@ -1,14 +1,13 @@
 //! Reads CLUSTER SLOTS and CLUSTER INFO, and decides whether a node's map replaces the one in use.
 
-use std::{ops::RangeInclusive, time::Duration};
+use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 
-use super::{
-    identity::Id,
-    layout::{LayoutMember, ShardLayout},
-};
+use super::identity::Id;
+use super::layout::{LayoutMember, ShardLayout};
 use crate::{Address, Error, ErrorKind, Reader, Result, Token, slot};
 
 /// How long nodes must offer nothing better before a map that could not be confirmed is taken.

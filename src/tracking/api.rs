@@ -1,10 +1,9 @@
 //! The way in to the client-side cache.
 
-use super::{
-    cache::Cache,
-    options::{CacheOptions, CacheStats},
-};
-use crate::{Client, Error, ErrorKind, Result, request::Destination};
+use super::cache::Cache;
+use super::options::{CacheOptions, CacheStats};
+use crate::request::Destination;
+use crate::{Client, Error, ErrorKind, Result};
 
 impl Client {
     /// A handle that answers repeated reads from memory, until the server says that their keys

@@ -1,12 +1,9 @@
 //! A cache's hits and misses.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use bytes::Bytes;
 use crossbeam_utils::CachePadded;
@@ -14,23 +11,19 @@ use futures::future::{FutureExt, join_all};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{
-    connections::TrackingConnections,
-    fill::Fill,
-    options::{CacheOptions, CacheStats},
-    store::{Fetched, Store, StoreGuard},
+use super::connections::TrackingConnections;
+use super::fill::Fill;
+use super::options::{CacheOptions, CacheStats};
+use super::store::{Fetched, Store, StoreGuard};
+use crate::command::{Fanout, Flags, Request};
+use crate::connection::{BatchError, BatchReply};
+use crate::node::{NodeRegistry, thread_number};
+use crate::request::{
+    Call, Dispatcher, FirstAttempt, Job, Router, WriteObserver, common_slot, merge, run_pipeline,
+    split,
 };
-use crate::{
-    Error, ErrorKind, Result,
-    command::{Fanout, Flags, Request},
-    connection::{BatchError, BatchReply},
-    node::{NodeRegistry, thread_number},
-    request::{
-        Call, Dispatcher, FirstAttempt, Job, Router, WriteObserver, common_slot, merge,
-        run_pipeline, split,
-    },
-    time::{Backoff, after},
-};
+use crate::time::{Backoff, after};
+use crate::{Error, ErrorKind, Result};
 
 /// Hits are counted apart by thread, or the count would be the one thing that threads contend for.
 const COUNTERS: usize = 16;

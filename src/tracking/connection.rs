@@ -4,29 +4,22 @@
 //! What a connection covers is dropped when its socket closes or stalls. It is served only for a short
 //! time after the last answered command was sent, since every earlier invalidation precedes the answer.
 
-use std::{
-    sync::{
-        Arc, LazyLock,
-        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
-    },
-    time::Duration,
-};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::store::{Feed, Store};
-use crate::{
-    Config, Error, ErrorKind, Protocol, Reader, Result,
-    connection::{
-        BatchError, BatchWriter, Connection, ConnectionKind, Listener, OnStall, SendOptions,
-        ServerHello,
-    },
-    node::{NodeRegistry, Target},
-    resp,
-    resp::Args,
-    slot,
+use crate::connection::{
+    BatchError, BatchWriter, Connection, ConnectionKind, Listener, OnStall, SendOptions,
+    ServerHello,
 };
+use crate::node::{NodeRegistry, Target};
+use crate::resp::Args;
+use crate::{Config, Error, ErrorKind, Protocol, Reader, Result, resp, slot};
 
 pub(super) static TRACKING_ON: LazyLock<Args> =
     LazyLock::new(|| Args::of(["CLIENT", "TRACKING", "ON"]));

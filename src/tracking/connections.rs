@@ -8,10 +8,8 @@ use arc_swap::ArcSwap;
 use futures::{StreamExt, stream};
 use rangemap::RangeMap;
 
-use super::{
-    connection::{TrackingConnection, ping_interval},
-    store::Store,
-};
+use super::connection::{TrackingConnection, ping_interval};
+use super::store::Store;
 use crate::node::{NodeRegistry, RoutingTable, Target};
 
 pub(super) struct TrackingConnections {

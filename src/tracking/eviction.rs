@@ -4,7 +4,8 @@
 //! A hit holds only a read lock and cannot reorder a list. It leaves a mark, which is acted on when
 //! the entry comes up for eviction.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::fast::RandomState;
 use lru::LruCache;

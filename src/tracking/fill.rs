@@ -9,17 +9,13 @@ use bytes::Bytes;
 use futures::future::join_all;
 use tokio::time::Instant;
 
-use super::{
-    connection::{TRACKING_ON, TrackingConnection, TrackingSession},
-    store::{Fetched, FillPermit, Store},
-};
-use crate::{
-    command::{Flags, Request},
-    connection::{BatchError, OnStall},
-    convert, resp,
-    resp::{Args, Reader},
-    time::after,
-};
+use super::connection::{TRACKING_ON, TrackingConnection, TrackingSession};
+use super::store::{Fetched, FillPermit, Store};
+use crate::command::{Flags, Request};
+use crate::connection::{BatchError, OnStall};
+use crate::resp::{Args, Reader};
+use crate::time::after;
+use crate::{convert, resp};
 
 /// HLEN takes constant time, so the fields of a larger hash are not listed for its sake.
 const MOST_COUNTED: usize = 1024;

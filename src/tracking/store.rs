@@ -3,29 +3,26 @@
 //! A fill is indexed before its command is sent, and whatever drops a reply drops a fill too. Only
 //! a fill that is still here may be joined or leave a reply, so a late one overwrites nothing.
 
-use std::{
-    collections::BTreeSet,
-    hash::{BuildHasher, Hasher},
-    mem,
-    sync::{
-        Arc, PoisonError,
-        atomic::{AtomicU64, Ordering::SeqCst},
-    },
-    time::Duration,
-};
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, Hasher};
+use std::mem;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, PoisonError};
+use std::time::Duration;
 
 use bytes::Bytes;
 use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteGuard};
-use foldhash::{HashMap, fast::RandomState};
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
 use futures::future::{BoxFuture, FutureExt, Shared, WeakShared};
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use super::{
-    CacheStats,
-    eviction::{PER_PLACE, Place, SegmentedLru},
-};
-use crate::{command::Request, connection::BatchError};
+use super::CacheStats;
+use super::eviction::{PER_PLACE, Place, SegmentedLru};
+use crate::command::Request;
+use crate::connection::BatchError;
 
 /// What an entry takes beyond its command and reply: its place with an id and list pointers, a
 /// reference count, and the allocator's headers.

@@ -2,13 +2,11 @@
 
 use tokio::time::{Instant, timeout_at};
 
-use crate::{
-    Address, Error, ErrorKind, Result,
-    connection::stranger,
-    node::{Lease, Target},
-    request::{Destination, ReadTarget, ReplicaPolicy, Router},
-    time::Backoff,
-};
+use crate::connection::stranger;
+use crate::node::{Lease, Target};
+use crate::request::{Destination, ReadTarget, ReplicaPolicy, Router};
+use crate::time::Backoff;
+use crate::{Address, Error, ErrorKind, Result};
 
 /// An open connection to the node `named`, or else to the one that the handle picks for `slot`.
 pub(super) async fn acquire(

@@ -1,17 +1,14 @@
 //! Transactions, and connections that one caller has to itself.
 
-use std::{fmt, ops::Deref};
+use std::fmt;
+use std::ops::Deref;
 
-use super::{
-    acquire::acquire,
-    exclusive::ExclusiveConnection,
-    multi,
-    watch::{Retries, WatchLoop},
-};
-use crate::{
-    Client, Commands, Error, Result, ToArgs, cmd,
-    request::{Destination, ReadTarget},
-};
+use super::acquire::acquire;
+use super::exclusive::ExclusiveConnection;
+use super::multi;
+use super::watch::{Retries, WatchLoop};
+use crate::request::{Destination, ReadTarget};
+use crate::{Client, Commands, Error, Result, ToArgs, cmd};
 
 impl Client {
     /// Runs `commands` between MULTI and EXEC, so that no other client's command runs among them,

@@ -3,22 +3,20 @@
 //! Every command on it gets exactly one reply. Under a WATCH, once anything has gone wrong that
 //! another attempt could cure, nothing more is sent, so EXEC cannot follow a failed read.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::{
-    Address, Error, ErrorKind, Outcome, Result,
-    command::{Flags, Request},
-    connection::{ReplyFuture, SendOptions, SubmitError},
-    node::Lease,
-    request::cross_slot,
-    resp::Args,
-    slot,
-    time::after,
-    topology::Identity,
-};
+use crate::command::{Flags, Request};
+use crate::connection::{ReplyFuture, SendOptions, SubmitError};
+use crate::node::Lease;
+use crate::request::cross_slot;
+use crate::resp::Args;
+use crate::time::after;
+use crate::topology::Identity;
+use crate::{Address, Error, ErrorKind, Outcome, Result, slot};
 
 pub(crate) struct ExclusiveConnection {
     pub(crate) lease: Lease,

@@ -2,10 +2,10 @@
 
 use bytes::Bytes;
 
-use crate::{
-    Address, Error, Outcome, Result, command::Flags, error::Refusal, request::outcome_of_error,
-    resp,
-};
+use crate::command::Flags;
+use crate::error::Refusal;
+use crate::request::outcome_of_error;
+use crate::{Address, Error, Outcome, Result, resp};
 
 /// The reply that stands for MULTI, the queued commands and EXEC: EXEC's own, or the error that
 /// explains why nothing ran. It fails if some of the commands may have run.

@@ -11,9 +11,8 @@ mod key_queues;
 mod multi;
 mod watch;
 
-pub use self::{api::Transaction, watch::Retries};
-pub(crate) use self::{
-    exclusive::{ExclusiveConnection, not_for_sharing},
-    exec_reply::exec_reply,
-    key_queues::KeyQueues,
-};
+pub use self::api::Transaction;
+pub(crate) use self::exclusive::{ExclusiveConnection, not_for_sharing};
+pub(crate) use self::exec_reply::exec_reply;
+pub(crate) use self::key_queues::KeyQueues;
+pub use self::watch::Retries;

@@ -3,13 +3,9 @@
 use bytes::Bytes;
 
 use super::exclusive::WatchState;
-use crate::{
-    Commands, Error, ErrorKind, Outcome, Reader, Result,
-    command::Request,
-    pipeline,
-    request::{Job, Router},
-    resp,
-};
+use crate::command::Request;
+use crate::request::{Job, Router};
+use crate::{Commands, Error, ErrorKind, Outcome, Reader, Result, pipeline, resp};
 
 /// Runs `commands` and reads all the replies, or gives the first error.
 pub(crate) async fn replies<C: Commands>(router: Router<'_>, commands: C) -> Result<C::Replies> {

@@ -3,21 +3,18 @@
 //! Another attempt is made only when the last one cannot have written. A lease returns to the pool
 //! only after the server has said that it watches nothing.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::{
-    acquire::acquire,
-    exclusive::{ExclusiveConnection, WatchState},
-    key_queues::{KeyPermit, KeyQueues},
-};
-use crate::{
-    Address, Error, ErrorKind, Outcome, Result, ToArgs,
-    command::{Flags, Request, spec},
-    request::{Call, Destination, Dispatcher, ReadTarget, Router, Scope},
-    time::{Backoff, after},
-};
+use super::acquire::acquire;
+use super::exclusive::{ExclusiveConnection, WatchState};
+use super::key_queues::{KeyPermit, KeyQueues};
+use crate::command::{Flags, Request, spec};
+use crate::request::{Call, Destination, Dispatcher, ReadTarget, Router, Scope};
+use crate::time::{Backoff, after};
+use crate::{Address, Error, ErrorKind, Outcome, Result, ToArgs};
 
 /// Between attempts. A longer pause lets the tasks that keep winning starve the
 /// others; a shorter one has more of them collide.

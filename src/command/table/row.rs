@@ -1,12 +1,9 @@
 //! The words in which the table's rows are written.
 
 use crate::command::Fanout;
-pub(super) use crate::command::{
-    Flags,
-    Merge::*,
-    Spec,
-    layout::{Block, Keys},
-};
+pub(super) use crate::command::Merge::*;
+pub(super) use crate::command::layout::{Block, Keys};
+pub(super) use crate::command::{Flags, Spec};
 
 pub(super) const FIRST: Keys = Keys::Range { first: 1, last: 1, step: 1 };
 pub(super) const SECOND: Keys = Keys::Range { first: 2, last: 2, step: 1 };

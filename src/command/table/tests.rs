@@ -1,11 +1,14 @@
 //! Holds the table, and the list of typed commands, against what a live server says of itself.
 
-use std::{fs, path::Path, time::Duration};
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
 
 use keyway_testkit::{Options, Reply, Server};
 
 use super::*;
-use crate::command::{Fanout, Learned, Merge, Request, cmd, layout::Block};
+use crate::command::layout::Block;
+use crate::command::{Fanout, Learned, Merge, Request, cmd};
 
 /// One entry of COMMAND.
 struct Entry {

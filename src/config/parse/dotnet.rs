@@ -1,8 +1,12 @@
 //! The .NET forms: `a:1,b:2,password=…,ssl=true` and `a:1,password=…|b:2,password=…`.
 //! Neither has escapes. A bare `host:port` is the shortest case of the first.
 
-use super::{Endpoint, draft::Draft, options, options::set, value::Dialect};
-use crate::{Result, config::validate::invalid};
+use super::draft::Draft;
+use super::options::set;
+use super::value::Dialect;
+use super::{Endpoint, options};
+use crate::Result;
+use crate::config::validate::invalid;
 
 /// False for a URL that lacks only its scheme, such as `:password@host/1?timeout=1s`.
 pub(super) fn recognises(text: &str) -> bool {

@@ -1,16 +1,14 @@
 //! A `Config` while it is being read.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
+use std::time::Duration;
 
-use super::{
-    endpoint,
-    endpoint::Endpoint,
-    value::{Dialect, OptionValue, Parsed},
-};
-use crate::{
-    IntoConfig, Result,
-    config::{settings::Config, validate::invalid},
-};
+use super::endpoint;
+use super::endpoint::Endpoint;
+use super::value::{Dialect, OptionValue, Parsed};
+use crate::config::settings::Config;
+use crate::config::validate::invalid;
+use crate::{IntoConfig, Result};
 
 /// An option's names, its own first, and what it does.
 pub(super) type Setting = (&'static [&'static str], fn(&mut Draft, OptionValue<'_>) -> Parsed<()>);

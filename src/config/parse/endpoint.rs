@@ -1,8 +1,11 @@
 //! One server's address as people write it.
 
-use std::{collections::HashSet, net::Ipv6Addr, str::FromStr};
+use std::collections::HashSet;
+use std::net::Ipv6Addr;
+use std::str::FromStr;
 
-use crate::{Address, Error, Result, config::validate::invalid};
+use crate::config::validate::invalid;
+use crate::{Address, Error, Result};
 
 pub(super) enum Endpoint {
     Whole(Address),

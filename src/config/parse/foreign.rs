@@ -2,10 +2,8 @@
 //! keyway's. One that only tunes those clients is ignored. One that would change which data is
 //! touched, or how safely, is refused.
 
-use super::{
-    draft::Setting,
-    value::{Dialect, OptionValue, Parsed, same_word},
-};
+use super::draft::Setting;
+use super::value::{Dialect, OptionValue, Parsed, same_word};
 
 const NO_BYPASS: &str = "cannot turn verification off; trust the server's certificate with \
                          `tls_ca_file`, and name it with `tls_server_name`";

@@ -20,7 +20,8 @@ pub(super) use self::draft::Draft;
 use self::endpoint::Endpoint;
 #[cfg(feature = "serde")]
 pub(super) use self::{options::set, value::Dialect};
-use super::{Config, validate::invalid};
+use super::Config;
+use super::validate::invalid;
 use crate::{Error, Result};
 
 /// Room for the seeds of the largest cluster.

@@ -1,17 +1,12 @@
 //! keyway's own options, and how a name is looked up.
 
-use super::{
-    Endpoint,
-    draft::{Draft, Setting},
-    foreign,
-    value::{Dialect, OptionValue, Parsed, letters, same_word},
-};
-use crate::{
-    Error, Result,
-    config::{
-        Consistency, Credentials, Login, Protocol, ReadFrom, Tls, tls::Pem, validate::invalid,
-    },
-};
+use super::draft::{Draft, Setting};
+use super::value::{Dialect, OptionValue, Parsed, letters, same_word};
+use super::{Endpoint, foreign};
+use crate::config::tls::Pem;
+use crate::config::validate::invalid;
+use crate::config::{Consistency, Credentials, Login, Protocol, ReadFrom, Tls};
+use crate::{Error, Result};
 
 /// The action of an option that fills one field of the `Config`.
 macro_rules! field {

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use crate::config::Login;
+use crate::config::validate::validate;
 use crate::{
     Address, Config, Consistency, Credentials, ErrorKind, IntoConfig, Limits, Protocol, ReadFrom,
-    config::{Login, validate::validate},
 };
 
 const MARKER: &str = "s3cr3tMarker";

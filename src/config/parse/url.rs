@@ -4,13 +4,12 @@
 
 use percent_encoding::percent_decode_str;
 
-use super::{
-    Endpoint,
-    draft::Draft,
-    options::{nearest, set, valueless},
-    value::Dialect,
-};
-use crate::{Address, Error, Result, config::validate::invalid};
+use super::Endpoint;
+use super::draft::Draft;
+use super::options::{nearest, set, valueless};
+use super::value::Dialect;
+use crate::config::validate::invalid;
+use crate::{Address, Error, Result};
 
 const ESCAPE: &str = "if the user name or password holds `/`, `?` or `#`, write them as %2F, %3F \
                       and %23 (and `%` as %25), or pass the raw text to `Config::password`";

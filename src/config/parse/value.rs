@@ -1,6 +1,7 @@
 //! The values that options take. A failure says what was expected, never what was found.
 
-use std::{str::FromStr, time::Duration};
+use std::str::FromStr;
+use std::time::Duration;
 
 /// The conventions that an option was written under.
 #[derive(Clone, Copy, PartialEq)]

@@ -4,30 +4,23 @@
 //! that is restarting or frozen looks the same, so a command is left out only after it alone went
 //! unanswered between two answered probes, and then only for a while.
 
-use std::{
-    collections::HashMap,
-    pin::pin,
-    sync::{Arc, Once},
-    time::Duration,
-};
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::{Arc, Once};
+use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
-use super::{
-    handshake,
-    handshake::{Expected, ServerHello, ServerMode, Steps},
-    stream::{HandshakeError, HandshakeStream},
-    transport,
-    transport::Transport,
-};
-use crate::{
-    Address, Config, Credentials, Error, ErrorKind, Result, config,
-    config::Login,
-    resp::Args,
-    topology::{ClusterIds, Identity},
-};
+use super::handshake::{Expected, ServerHello, ServerMode, Steps};
+use super::stream::{HandshakeError, HandshakeStream};
+use super::transport::Transport;
+use super::{handshake, transport};
+use crate::config::Login;
+use crate::resp::Args;
+use crate::topology::{ClusterIds, Identity};
+use crate::{Address, Config, Credentials, Error, ErrorKind, Result, config};
 
 /// How long commands stay left out before a dial tries them again.
 const UNSUPPORTED_FOR: Duration = Duration::from_secs(300);

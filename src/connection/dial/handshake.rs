@@ -8,16 +8,11 @@ use bitflags::bitflags;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::{
-    role,
-    stream::{HandshakeError, HandshakeStream, refusal},
-};
-use crate::{
-    Address, Config, Error, ErrorKind, Protocol, Reader, Result, Token,
-    resp::{Args, error_in},
-    topology,
-    topology::{ClusterIds, Id, Identity, SlotMap},
-};
+use super::role;
+use super::stream::{HandshakeError, HandshakeStream, refusal};
+use crate::resp::{Args, error_in};
+use crate::topology::{ClusterIds, Id, Identity, SlotMap};
+use crate::{Address, Config, Error, ErrorKind, Protocol, Reader, Result, Token, topology};
 
 /// What a server said of itself while the connection was set up.
 #[derive(Clone, Debug)]

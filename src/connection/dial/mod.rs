@@ -8,10 +8,8 @@ mod stream;
 mod tls;
 mod transport;
 
-pub(crate) use self::{
-    dialer::Dialer,
-    handshake::{ServerHello, ServerMode},
-    role::hello_says_replica,
-    stream::auth_commands,
-    transport::Transport,
-};
+pub(crate) use self::dialer::Dialer;
+pub(crate) use self::handshake::{ServerHello, ServerMode};
+pub(crate) use self::role::hello_says_replica;
+pub(crate) use self::stream::auth_commands;
+pub(crate) use self::transport::Transport;

@@ -1,20 +1,16 @@
 //! Plain request and reply on a new stream, before a driver takes it over.
 
-use std::{io, time::Duration};
+use std::io;
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    time::Instant,
-};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::Instant;
 
 use super::transport::Transport;
-use crate::{
-    Credentials, Error, ErrorKind, Limits, Result,
-    error::is_at_maxclients,
-    resp,
-    resp::{Args, Output, Scanner, error_in},
-};
+use crate::error::is_at_maxclients;
+use crate::resp::{Args, Output, Scanner, error_in};
+use crate::{Credentials, Error, ErrorKind, Limits, Result, resp};
 
 /// Ample for HELLO, INFO and a slot map of 16,384 ranges, however tight the user's own limits are.
 const LIMITS: Limits = Limits { string: 1 << 20, reply: 32 << 20, depth: 16 };

@@ -1,19 +1,19 @@
 //! TLS on rustls. A node is trusted only under a name that the user gave or a trusted node announced.
 
-use std::{io, sync::Arc};
+use std::io;
+use std::sync::Arc;
 
-use rustls::{
-    AlertDescription, CertificateError, ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
-};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::{AlertDescription, CertificateError, ClientConfig, RootCertStore};
 use tokio::net::TcpStream;
-use tokio_rustls::{TlsConnector, client::TlsStream};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 
-use super::{
-    transport,
-    transport::{Socket, Transport},
-};
-use crate::{Address, Config, Error, ErrorKind, Result, Tls, config::Pem};
+use super::transport;
+use super::transport::{Socket, Transport};
+use crate::config::Pem;
+use crate::{Address, Config, Error, ErrorKind, Result, Tls};
 
 pub(super) type Name = ServerName<'static>;
 

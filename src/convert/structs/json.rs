@@ -1,14 +1,13 @@
 //! One value as JSON text.
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smallvec::SmallVec;
 
 use super::digest::Digest;
-use crate::{
-    convert::{ArgWriter, FromReply, ToArg},
-    error::{Error, ErrorKind, Result},
-    resp::Reader,
-};
+use crate::convert::{ArgWriter, FromReply, ToArg};
+use crate::error::{Error, ErrorKind, Result};
+use crate::resp::Reader;
 
 /// The name by which a [`Fields`](super::Fields) struct recognises a [`Json`] field.
 pub(super) const NAME: &str = "keyway::Json";

@@ -19,11 +19,10 @@ mod tests {
     use serde::{Deserialize, Serialize};
 
     use super::*;
-    use crate::{
-        convert::{FromReply, ToFields, decode, push_arg, tests::push_pairs},
-        error::Result,
-        resp::{Args, Output},
-    };
+    use crate::convert::tests::push_pairs;
+    use crate::convert::{FromReply, ToFields, decode, push_arg};
+    use crate::error::Result;
+    use crate::resp::{Args, Output};
 
     #[derive(Serialize, Deserialize, Debug, PartialEq)]
     enum Plan {

@@ -9,11 +9,9 @@ use serde::de::{
 use serde_json::de::SliceRead;
 
 use super::{Fields, json};
-use crate::{
-    convert::{FromReply, Pairs},
-    error::{Error, ErrorKind, Result},
-    resp::{Reader, ReplyKind},
-};
+use crate::convert::{FromReply, Pairs};
+use crate::error::{Error, ErrorKind, Result};
+use crate::resp::{Reader, ReplyKind};
 
 impl<T: DeserializeOwned> FromReply for Fields<T> {
     fn from_reply(reply: &mut Reader<'_>) -> Result<Self> {

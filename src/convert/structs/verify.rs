@@ -5,13 +5,13 @@
 
 use std::marker::PhantomData;
 
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use super::{Fields, digest::Digest};
-use crate::{
-    convert::{FieldWriter, ToFields, ToHash, decode},
-    error::{Error, ErrorKind, Result},
-};
+use super::Fields;
+use super::digest::Digest;
+use crate::convert::{FieldWriter, ToFields, ToHash, decode};
+use crate::error::{Error, ErrorKind, Result};
 
 /// Tell the impls below apart, which would otherwise overlap.
 pub enum Owned {}

@@ -5,12 +5,11 @@ use std::fmt;
 use bytes::Bytes;
 use serde::ser::{self, Impossible, Serialize, SerializeMap, SerializeStruct, Serializer};
 
-use super::{Fields, Json, fields::Unchecked, json};
-use crate::{
-    convert::{FieldWriter, ToArg, ToFields, push_arg},
-    error::{Error, ErrorKind, Result},
-    resp::Args,
-};
+use super::fields::Unchecked;
+use super::{Fields, Json, json};
+use crate::convert::{FieldWriter, ToArg, ToFields, push_arg};
+use crate::error::{Error, ErrorKind, Result};
+use crate::resp::Args;
 
 /// Keeps `Fields` from being a plain source of pairs, which a hash would take unchecked.
 pub enum Serde {}

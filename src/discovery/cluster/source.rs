@@ -1,23 +1,20 @@
 //! Refreshes a cluster: takes the slot map from one node, and turns to others only when that node is
 //! silent or its map is in doubt. Nodes that nothing needs are never dialled.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashSet;
 use tokio::time::Instant;
 
 use super::state::ClusterState;
-use crate::{
-    Address, Error, ErrorKind, Result,
-    connection::stranger,
-    discovery::{
-        probe::Prober,
-        queries::{HEDGE, Queries, unreachable},
-    },
-    node::{Node, NodeRegistry},
-    resp, slot,
-    topology::{Layout, LayoutMember, LayoutUpdate, Review, SlotMap},
-};
+use crate::connection::stranger;
+use crate::discovery::probe::Prober;
+use crate::discovery::queries::{HEDGE, Queries, unreachable};
+use crate::node::{Node, NodeRegistry};
+use crate::topology::{Layout, LayoutMember, LayoutUpdate, Review, SlotMap};
+use crate::{Address, Error, ErrorKind, Result, resp, slot};
 
 /// The most nodes that one refresh asks, and the most maps that it compares.
 const MAX_ASKED: usize = 8;

@@ -5,11 +5,9 @@
 
 use tokio::time::Instant;
 
-use crate::{
-    Address,
-    discovery::trust::{Availability, Trust},
-    topology::{ClusterIds, Id, Review, SlotMap},
-};
+use crate::Address;
+use crate::discovery::trust::{Availability, Trust};
+use crate::topology::{ClusterIds, Id, Review, SlotMap};
 
 pub(crate) struct ClusterState {
     pub(crate) map: SlotMap,

@@ -1,20 +1,18 @@
 //! Asks one server who it is and how far it has come, in the way that it allows.
 
-use std::{io, time::Duration};
+use std::io;
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::history::Report;
-use crate::{
-    Address, Config, Error, ErrorKind, Reader, Result,
-    connection::{ServerHello, hello_says_replica},
-    consistency::Position,
-    convert::decode,
-    node::Node,
-    resp,
-    topology::{Id, ServerInfo},
-};
+use crate::connection::{ServerHello, hello_says_replica};
+use crate::consistency::Position;
+use crate::convert::decode;
+use crate::node::Node;
+use crate::topology::{Id, ServerInfo};
+use crate::{Address, Config, Error, ErrorKind, Reader, Result, resp};
 
 const SERVER: &[&str] = &["INFO", "server"];
 const REPLICATION: &[&str] = &["INFO", "replication"];

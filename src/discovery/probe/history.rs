@@ -7,11 +7,9 @@ use std::time::Duration;
 use foldhash::HashMap;
 use tokio::time::Instant;
 
-use crate::{
-    Address, Error, ErrorKind, Result,
-    consistency::Position,
-    topology::{Id, ServerInfo},
-};
+use crate::consistency::Position;
+use crate::topology::{Id, ServerInfo};
+use crate::{Address, Error, ErrorKind, Result};
 
 const CONTAINER_PIDS: u64 = 300;
 

@@ -4,8 +4,6 @@ mod ask;
 mod history;
 mod prober;
 
-pub(crate) use self::{
-    ask::{ProbeOptions, locate, probe},
-    history::{LastReport, Presence, ProbeHistory, Report},
-    prober::Prober,
-};
+pub(crate) use self::ask::{ProbeOptions, locate, probe};
+pub(crate) use self::history::{LastReport, Presence, ProbeHistory, Report};
+pub(crate) use self::prober::Prober;

@@ -2,21 +2,18 @@
 //!
 //! A server that falls silent is waited for once. Later rounds go on without it.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
 
-use super::{
-    ask::{ProbeOptions, probe},
-    history::{News, Presence, ProbeHistory, Report},
-};
-use crate::{
-    Address, Result,
-    consistency::WriteStamps,
-    discovery::queries::Queries,
-    node::{Node, NodeRegistry},
-};
+use super::ask::{ProbeOptions, probe};
+use super::history::{News, Presence, ProbeHistory, Report};
+use crate::consistency::WriteStamps;
+use crate::discovery::queries::Queries;
+use crate::node::{Node, NodeRegistry};
+use crate::{Address, Result};
 
 /// How long a round waits for a server whose last probe failed.
 const HOPE: Duration = Duration::from_millis(10);

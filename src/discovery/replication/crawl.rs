@@ -2,16 +2,12 @@
 
 use tokio::time::Instant;
 
-use super::{
-    group::ReplicationGroup,
-    known::AddressSource,
-    membership::{Evidence, Responder},
-};
-use crate::{
-    Address,
-    discovery::probe::{Presence, ProbeHistory},
-    topology::ServerInfo,
-};
+use super::group::ReplicationGroup;
+use super::known::AddressSource;
+use super::membership::{Evidence, Responder};
+use crate::Address;
+use crate::discovery::probe::{Presence, ProbeHistory};
+use crate::topology::ServerInfo;
 
 /// Confirms what the latest answers allow, and returns the new addresses that they lead to.
 /// `locate` turns an address that the first announced into one that can be dialled.

@@ -2,17 +2,15 @@
 
 use tokio::time::Instant;
 
-use super::{
-    election::{ElectionResult, PrimaryState, elect},
-    group::ReplicationGroup,
-    known::{CurrentPrimary, KnownAddress},
-    membership::Evidence,
-    snapshot::GroupSnapshot,
-};
-use crate::{
-    discovery::{probe::ProbeHistory, sentinel::Opinions, trust::Availability},
-    topology::{Identity, Layout, LayoutUpdate, ShardLayout},
-};
+use super::election::{ElectionResult, PrimaryState, elect};
+use super::group::ReplicationGroup;
+use super::known::{CurrentPrimary, KnownAddress};
+use super::membership::Evidence;
+use super::snapshot::GroupSnapshot;
+use crate::discovery::probe::ProbeHistory;
+use crate::discovery::sentinel::Opinions;
+use crate::discovery::trust::Availability;
+use crate::topology::{Identity, Layout, LayoutUpdate, ShardLayout};
 
 /// Holds an election on the answers of a whole refresh.
 pub(crate) fn decide_layout(

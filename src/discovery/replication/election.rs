@@ -242,7 +242,10 @@ impl ElectionInput {
 
 #[cfg(test)]
 mod tests {
-    use super::{ElectionResult::*, PrimaryState::*, Standing::*, *};
+    use super::ElectionResult::*;
+    use super::PrimaryState::*;
+    use super::Standing::*;
+    use super::*;
 
     fn secs(seconds: u64) -> Duration {
         Duration::from_secs(seconds)

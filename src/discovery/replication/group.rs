@@ -4,19 +4,16 @@
 //! An address is only probed. The server there is used, and its own announcements are followed, for
 //! as long as each refresh finds a reason to take it for one of the group.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::known::{AddressSource, CurrentPrimary, KnownAddress, LastRole, PrimaryClaim};
-use crate::{
-    Address,
-    discovery::{
-        probe::ProbeHistory,
-        sentinel::{Opinions, SentinelReport},
-        trust::{FORGET_AFTER, Trust},
-    },
-};
+use crate::Address;
+use crate::discovery::probe::ProbeHistory;
+use crate::discovery::sentinel::{Opinions, SentinelReport};
+use crate::discovery::trust::{FORGET_AFTER, Trust};
 
 /// Bounds the connections that servers' announcements can cause.
 const MAX_ADDRESSES: usize = 1024;

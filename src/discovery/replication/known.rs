@@ -4,11 +4,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::{
-    Address,
-    discovery::probe::Report,
-    topology::{Id, Identity, LayoutMember},
-};
+use crate::Address;
+use crate::discovery::probe::Report;
+use crate::topology::{Id, Identity, LayoutMember};
 
 /// How an address became known. Of a server's addresses, the one with the first origin is used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

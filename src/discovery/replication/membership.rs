@@ -5,18 +5,12 @@
 
 use tokio::time::Instant;
 
-use super::{
-    group::ReplicationGroup,
-    known::{AddressSource, KnownAddress, LastRole},
-};
-use crate::{
-    Address,
-    discovery::{
-        probe::{LastReport, ProbeHistory},
-        trust::LONG_ABSENCE,
-    },
-    topology::{Id, ServerInfo},
-};
+use super::group::ReplicationGroup;
+use super::known::{AddressSource, KnownAddress, LastRole};
+use crate::Address;
+use crate::discovery::probe::{LastReport, ProbeHistory};
+use crate::discovery::trust::LONG_ABSENCE;
+use crate::topology::{Id, ServerInfo};
 
 /// What one refresh knows of the group.
 pub(super) struct Evidence<'a> {

@@ -12,6 +12,8 @@ mod membership;
 mod snapshot;
 mod source;
 
+pub(crate) use self::group::ReplicationGroup;
+pub(crate) use self::known::CurrentPrimary;
+pub(crate) use self::source::ReplicationSource;
 #[cfg(test)]
 pub(crate) use self::{crawl::crawl, decide::decide_layout};
-pub(crate) use self::{group::ReplicationGroup, known::CurrentPrimary, source::ReplicationSource};

@@ -6,17 +6,13 @@ use std::time::Duration;
 use foldhash::HashMap;
 use tokio::time::Instant;
 
-use super::{
-    election::{Authority, Claimant, ElectionInput, Holdouts, PrimaryState, Standing},
-    group::ReplicationGroup,
-    known::{AddressSource, KnownAddress, LastRole},
-    membership::{Evidence, Responder},
-};
-use crate::{
-    Address,
-    discovery::probe::{LastReport, Presence, ProbeHistory, Report},
-    topology::{Id, LayoutMember, ServerInfo},
-};
+use super::election::{Authority, Claimant, ElectionInput, Holdouts, PrimaryState, Standing};
+use super::group::ReplicationGroup;
+use super::known::{AddressSource, KnownAddress, LastRole};
+use super::membership::{Evidence, Responder};
+use crate::Address;
+use crate::discovery::probe::{LastReport, Presence, ProbeHistory, Report};
+use crate::topology::{Id, LayoutMember, ServerInfo};
 
 /// How long a member that stopped answering, and that nobody lists, is still shown.
 const SHOWN_FOR: Duration = Duration::from_secs(30);

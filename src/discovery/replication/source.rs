@@ -1,20 +1,20 @@
 //! Refreshes a replication group: asks every known address, follows what they announce, and holds the
 //! election.
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{crawl::crawl, decide::decide_layout, group::ReplicationGroup};
-use crate::{
-    Address, Config, Result,
-    discovery::{
-        probe::{Prober, locate},
-        sentinel::Sentinels,
-    },
-    node::NodeRegistry,
-    topology::LayoutUpdate,
-};
+use super::crawl::crawl;
+use super::decide::decide_layout;
+use super::group::ReplicationGroup;
+use crate::discovery::probe::{Prober, locate};
+use crate::discovery::sentinel::Sentinels;
+use crate::node::NodeRegistry;
+use crate::topology::LayoutUpdate;
+use crate::{Address, Config, Result};
 
 /// The time between redials of the seeds, which grows while the group stays unsettled.
 const FIRST_REDIAL_GAP: Duration = Duration::from_millis(200);

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tokio::{sync::Notify, time::Instant};
+use tokio::sync::Notify;
+use tokio::time::Instant;
 
-use crate::{
-    Address, Reader,
-    connection::{Connection, ConnectionKind, Connector, Listener, SendOptions, ServerHello},
-    resp::Args,
-    topology::{Id, Identity},
+use crate::connection::{
+    Connection, ConnectionKind, Connector, Listener, SendOptions, ServerHello,
 };
+use crate::resp::Args;
+use crate::topology::{Id, Identity};
+use crate::{Address, Reader};
 
 /// The leader promotes a replica a moment after `+elected-leader`, and starts to name it with
 /// `+promoted-slave`. Its `+switch-master` comes only after the replicas have been re-pointed.

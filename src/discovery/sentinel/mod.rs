@@ -5,7 +5,5 @@ mod events;
 mod opinions;
 mod source;
 
-pub(crate) use self::{
-    opinions::{Opinions, SentinelReport},
-    source::Sentinels,
-};
+pub(crate) use self::opinions::{Opinions, SentinelReport};
+pub(crate) use self::source::Sentinels;

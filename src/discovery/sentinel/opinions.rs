@@ -4,18 +4,15 @@
 //! watches, and from then on by its socket. Among ours, the answer with the highest configuration
 //! epoch counts, and among equals the one that changed last.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::{
-    Address,
-    discovery::{
-        replication::CurrentPrimary,
-        trust::{FORGET_AFTER, Trust},
-    },
-    topology::Id,
-};
+use crate::Address;
+use crate::discovery::replication::CurrentPrimary;
+use crate::discovery::trust::{FORGET_AFTER, Trust};
+use crate::topology::Id;
 
 /// How long an answer outranks those with a lower epoch, which sentinels that were reset give.
 const ANSWER_LASTS: Duration = Duration::from_secs(10);

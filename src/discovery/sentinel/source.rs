@@ -1,25 +1,25 @@
 //! Asks the sentinels who the primary is.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use tokio::{sync::Notify, time::Instant};
+use tokio::sync::Notify;
+use tokio::time::Instant;
 
-use super::{events::SentinelEvents, opinions::SentinelReport};
-use crate::{
-    Address, Config, Error, ErrorKind, Result,
-    connection::Connector,
-    convert::decode,
-    discovery::{
-        probe::locate,
-        queries::{HEDGE, Queries, unreachable},
-        replication::ReplicationGroup,
-        trust::FORGET_AFTER,
-    },
-    node::Node,
-    topology::{Id, endpoint},
-};
+use super::events::SentinelEvents;
+use super::opinions::SentinelReport;
+use crate::connection::Connector;
+use crate::convert::decode;
+use crate::discovery::probe::locate;
+use crate::discovery::queries::{HEDGE, Queries, unreachable};
+use crate::discovery::replication::ReplicationGroup;
+use crate::discovery::trust::FORGET_AFTER;
+use crate::node::Node;
+use crate::topology::{Id, endpoint};
+use crate::{Address, Config, Error, ErrorKind, Result};
 
 /// The states of a failover from its leader's election until that sees the promotion.
 const PROMOTING: [&str; 3] = ["select_slave", "send_slaveof_noone", "wait_promotion"];

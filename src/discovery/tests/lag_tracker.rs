@@ -4,12 +4,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::{
-    Address, WriteToken,
-    consistency::{LagTracker, Position},
-    discovery::probe::{ProbeHistory, Report},
-    topology::{Listed, *},
-};
+use crate::consistency::{LagTracker, Position};
+use crate::discovery::probe::{ProbeHistory, Report};
+use crate::topology::{Listed, *};
+use crate::{Address, WriteToken};
 
 struct Pair {
     lag_tracker: LagTracker,

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::{Address, Reader, topology::*};
+use crate::topology::*;
+use crate::{Address, Reader};
 
 fn capture(server: &str, name: &str) -> Bytes {
     let path = format!("{}/tests/captures/{server}/{name}.resp", env!("CARGO_MANIFEST_DIR"));

@@ -4,22 +4,19 @@
 //! An operator in the model knows which node is the true primary. The client knows only what the
 //! nodes tell it, and acts on a routing table that is often a step old.
 
-use std::{iter::once, time::Duration};
+use std::iter::once;
+use std::time::Duration;
 
 use fastrand::Rng;
 use tokio::time::Instant;
 
 use super::world::{State, World, Write};
-use crate::{
-    Health, Member,
-    consistency::{Assessment, LagTracker, WriteStamps},
-    discovery::{
-        probe::ProbeHistory,
-        replication::{ReplicationGroup, crawl, decide_layout},
-    },
-    node::{Candidate, Choice, choose},
-    topology::Layout,
-};
+use crate::consistency::{Assessment, LagTracker, WriteStamps};
+use crate::discovery::probe::ProbeHistory;
+use crate::discovery::replication::{ReplicationGroup, crawl, decide_layout};
+use crate::node::{Candidate, Choice, choose};
+use crate::topology::Layout;
+use crate::{Health, Member};
 
 const MAX_LAG: Duration = Duration::from_secs(1);
 

@@ -7,12 +7,11 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio::time::Instant;
 
-use super::{simulation::schedules, world::State};
-use crate::{
-    Address,
-    discovery::cluster::ClusterState,
-    topology::{ClusterIds, Id, LayoutMember, Review, SlotMap},
-};
+use super::simulation::schedules;
+use super::world::State;
+use crate::Address;
+use crate::discovery::cluster::ClusterState;
+use crate::topology::{ClusterIds, Id, LayoutMember, Review, SlotMap};
 
 const SHARDS: usize = 3;
 

@@ -7,16 +7,14 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio::time::Instant;
 
-use super::{
-    simulation::{refresh, schedules},
-    world::{State, World},
-};
-use crate::{
-    Address, Topology,
-    consistency::LagTracker,
-    discovery::{probe::ProbeHistory, replication::ReplicationGroup, sentinel::SentinelReport},
-    topology::Id,
-};
+use super::simulation::{refresh, schedules};
+use super::world::{State, World};
+use crate::consistency::LagTracker;
+use crate::discovery::probe::ProbeHistory;
+use crate::discovery::replication::ReplicationGroup;
+use crate::discovery::sentinel::SentinelReport;
+use crate::topology::Id;
+use crate::{Address, Topology};
 
 /// What the sentinels of one group agree on.
 #[derive(Clone, Copy)]

@@ -4,12 +4,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::{
-    Address, Error, ErrorKind, Result,
-    consistency::Position,
-    discovery::probe::Report,
-    topology::{Id, LinkStatus, Listed, ServerInfo},
-};
+use crate::consistency::Position;
+use crate::discovery::probe::Report;
+use crate::topology::{Id, LinkStatus, Listed, ServerInfo};
+use crate::{Address, Error, ErrorKind, Result};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum State {

@@ -1,14 +1,11 @@
 //! Keeps calls away from a shard that keeps failing, until a probe finds it well. While nothing has
 //! failed it costs one atomic load.
 
-use std::{
-    ops::RangeInclusive,
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::ops::RangeInclusive;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 

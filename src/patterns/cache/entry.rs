@@ -3,7 +3,8 @@
 
 use bytes::Buf;
 
-use crate::{FromReply, Reader, Result, patterns::errors::foreign};
+use crate::patterns::errors::foreign;
+use crate::{FromReply, Reader, Result};
 
 /// A number as zero-padded digits, which order alike in Rust and in Lua without being parsed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,7 +4,9 @@
 //! emptied its entry. A doubt is never forgotten: one that no longer fits spreads to every key of
 //! its page, for as long as an entry can live.
 
-use std::{hash::BuildHasher, mem::take, time::Duration};
+use std::hash::BuildHasher;
+use std::mem::take;
+use std::time::Duration;
 
 use foldhash::fast::RandomState;
 use lru::LruCache;

@@ -9,16 +9,17 @@ mod options;
 mod repair;
 mod store;
 
-use std::{any::Any, fmt, sync::Arc, time::Duration};
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use self::{
-    entry::{Content, Entry, Stamp, Version},
-    flights::{Flights, Role},
-    options::Settings,
-    store::{Claim, Purpose, Store},
-};
+use self::entry::{Content, Entry, Stamp, Version};
+use self::flights::{Flights, Role};
+use self::options::Settings;
+use self::store::{Claim, Purpose, Store};
 use super::errors::foreign;
 use crate::{Client, Error, ErrorKind, FromReply, Result, ToArg};
 

@@ -1,17 +1,19 @@
 //! Retries deferred invalidations, for the sake of other processes. While a shard refuses them, it
 //! is sent one script in each round, however many keys are waiting.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use futures::{TryStreamExt, future::join_all};
+use futures::TryStreamExt;
+use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
-use super::{
-    breaker::{PROBE_INTERVAL, slots_with},
-    store::{Purpose, Store},
-};
-use crate::{Error, ErrorKind, Result, patterns::errors, slot_of};
+use super::breaker::{PROBE_INTERVAL, slots_with};
+use super::store::{Purpose, Store};
+use crate::patterns::errors;
+use crate::{Error, ErrorKind, Result, slot_of};
 
 const MOST_AT_ONCE: usize = 32;
 

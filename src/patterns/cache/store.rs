@@ -4,26 +4,20 @@
 //! needs that stamp. So whichever of them the network delivers late, it cannot bring back an old
 //! value: a late claim only causes a miss, and a late fill is refused.
 
-use std::{
-    sync::{
-        Arc, LazyLock,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
-    time::Duration,
-};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::Semaphore;
 
-use super::{
-    breaker::Breaker,
-    entry::{Entry, Mark, Stamp, Version},
-    journal::{Demand, Journal},
-    options::{LEASE, Settings},
-};
-use crate::{
-    Client, Error, ErrorKind, FromReply, Result, Script, ToArg, error::refuses_only_writes,
-};
+use super::breaker::Breaker;
+use super::entry::{Entry, Mark, Stamp, Version};
+use super::journal::{Demand, Journal};
+use super::options::{LEASE, Settings};
+use crate::error::refuses_only_writes;
+use crate::{Client, Error, ErrorKind, FromReply, Result, Script, ToArg};
 
 static CLAIM: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("claim.lua")));
 static FILL: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("fill.lua")));

@@ -3,13 +3,12 @@
 //! A checkpoint is an entry up to which the group has nothing left to do. It counts only while that
 //! very entry is in the stream, because a stream that was made again may repeat its ids.
 
-use std::{
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    ops::Bound,
-};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::ops::Bound;
 
 use super::group::ConsumerGroup;
-use crate::{Result, Value, cmd::StreamId};
+use crate::cmd::StreamId;
+use crate::{Result, Value};
 
 /// How many entries are remembered from the join, since any of them may be deleted.
 const KEPT_FROM_JOIN: usize = 32;

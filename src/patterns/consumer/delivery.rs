@@ -1,18 +1,15 @@
 //! One entry in the hands of the caller.
 
-use std::{fmt, sync::Arc};
+use std::fmt;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::{
-    checkpoint::{Checkpoint, Checkpoints},
-    group::{ConsumerGroup, Pending},
-};
-use crate::{
-    FromReply, Reader, Result,
-    cmd::{self, StreamId},
-};
+use super::checkpoint::{Checkpoint, Checkpoints};
+use super::group::{ConsumerGroup, Pending};
+use crate::cmd::{self, StreamId};
+use crate::{FromReply, Reader, Result};
 
 /// One entry from a [`Consumer`](super::Consumer), which has an example. Unless it is acknowledged,
 /// it comes again.

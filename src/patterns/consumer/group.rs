@@ -1,14 +1,13 @@
 //! What a consumer and its deliveries ask of their group.
 
-use std::{ops::RangeBounds, sync::LazyLock};
+use std::ops::RangeBounds;
+use std::sync::LazyLock;
 
 use bytes::Bytes;
 
-use crate::{
-    Client, FromReply, Reader, Result, Script,
-    cmd::{StreamEntry, StreamId, StreamPosition},
-    error::{is_out_of_memory, refuses_only_writes},
-};
+use crate::cmd::{StreamEntry, StreamId, StreamPosition};
+use crate::error::{is_out_of_memory, refuses_only_writes};
+use crate::{Client, FromReply, Reader, Result, Script};
 
 static CREATE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("create.lua")));
 

@@ -7,28 +7,22 @@ mod checkpoint;
 mod delivery;
 mod group;
 
-use std::{
-    collections::{HashSet, VecDeque},
-    fmt,
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::{HashSet, VecDeque};
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::Stream;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use self::checkpoint::{Checkpoint, Checkpoints};
 pub use self::delivery::Delivery;
-use self::{
-    checkpoint::{Checkpoint, Checkpoints},
-    group::{ConsumerGroup, Pending, Unread},
-};
-use crate::{
-    Client, Error, ErrorKind, Result, cmd,
-    cmd::{StreamEntry, StreamId, StreamPosition},
-    time::Backoff,
-};
+use self::group::{ConsumerGroup, Pending, Unread};
+use crate::cmd::{StreamEntry, StreamId, StreamPosition};
+use crate::time::Backoff;
+use crate::{Client, Error, ErrorKind, Result, cmd};
 
 /// The longest that one read blocks. A socket that died silently is noticed only after it.
 const LONGEST_BLOCK: Duration = Duration::from_secs(2);

@@ -1,23 +1,19 @@
 //! One would-be owner's calls to the lock's script. An attempt that may hold the lock when it is
 //! dropped gives it up in the background.
 
-use std::{
-    hash::{BuildHasher, RandomState},
-    sync::{
-        Arc, LazyLock,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::{Instant, sleep};
 
-use crate::{
-    Client, Result, Script,
-    patterns::{errors, errors::foreign},
-    time::Backoff,
-};
+use crate::patterns::errors;
+use crate::patterns::errors::foreign;
+use crate::time::Backoff;
+use crate::{Client, Result, Script};
 
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lock.lua")));
 

@@ -2,17 +2,14 @@
 
 use std::fmt;
 
-use tokio::{
-    sync::{oneshot, watch},
-    task::JoinHandle,
-    time::{Instant, sleep_until, timeout_at},
-};
+use tokio::sync::{oneshot, watch};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::{
-    attempt::{BACKOFF, Holder, LockAttempt, Step},
-    lease::LockLease,
-};
-use crate::{Client, Error, ErrorKind, Result, client::CloseGuard};
+use super::attempt::{BACKOFF, Holder, LockAttempt, Step};
+use super::lease::LockLease;
+use crate::client::CloseGuard;
+use crate::{Client, Error, ErrorKind, Result};
 
 /// Holds a [`Lock`](super::Lock), which has an example, and keeps extending its lease. Dropping it
 /// releases the lock in the background, which [`Client::close`] waits for.

@@ -4,17 +4,19 @@ mod attempt;
 mod guard;
 mod lease;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::{Instant, sleep};
 
+use self::attempt::{Holder, LockAttempt, LockSettings, Step};
 pub use self::guard::{LockGuard, Loss};
-use self::{
-    attempt::{Holder, LockAttempt, LockSettings, Step},
-    lease::LockLease,
-};
-use crate::{Client, Error, ErrorKind, Outcome, Result, error::refuses_only_writes, time::Backoff};
+use self::lease::LockLease;
+use crate::error::refuses_only_writes;
+use crate::time::Backoff;
+use crate::{Client, Error, ErrorKind, Outcome, Result};
 
 const SHORTEST_LEASE: Duration = Duration::from_millis(30);
 const LONGEST_LEASE: Duration = Duration::from_secs(24 * 3600);

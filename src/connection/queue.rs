@@ -97,6 +97,13 @@ struct Waiter {
     answer: BatchReply,
 }
 
+impl Waiter {
+    #[inline]
+    fn new(state: WaiterState, waker: Option<Waker>) -> Self {
+        Self { state, waker, answer: BatchReply::default() }
+    }
+}
+
 #[derive(PartialEq)]
 enum WaiterState {
     Waiting,
@@ -214,11 +221,7 @@ impl Queue {
             let switch = Args::of([if *readonly { "READONLY" } else { "READWRITE" }]);
             self.append_for(None, options, |batch| batch.push(&switch));
         }
-        let waiter = self.waiters.insert(Waiter {
-            state: WaiterState::Waiting,
-            waker: waker.cloned(),
-            answer: BatchReply::default(),
-        });
+        let waiter = self.waiters.insert(Waiter::new(WaiterState::Waiting, waker.cloned()));
         self.append_for(Some(waiter), options, fill);
         if self.earliest.is_none_or(|earliest| options.deadline < earliest) {
             self.earliest = Some(options.deadline);
@@ -321,11 +324,7 @@ impl Queue {
         if waiter.state == WaiterState::Answered {
             self.waiters.remove(key);
         } else {
-            *waiter = Waiter {
-                state: WaiterState::Abandoned,
-                waker: None,
-                answer: BatchReply::default(),
-            };
+            *waiter = Waiter::new(WaiterState::Abandoned, None);
         }
     }
 }

@@ -55,14 +55,10 @@ impl DiscoverySource {
             match self {
                 Self::Unknown(kind) => *self = Self::identify(registry, prober, *kind).await?,
                 Self::Direct(address) => {
-                    let shards = vec![ShardLayout::whole(
-                        Some(LayoutMember::new(address.clone())),
-                        Vec::new(),
-                    )];
-                    return Ok(LayoutUpdate {
-                        layout: Layout { shards, ..Layout::default() },
-                        settled: true,
-                    });
+                    let shard =
+                        ShardLayout::whole(Some(LayoutMember::new(address.clone())), Vec::new());
+                    let layout = Layout { shards: vec![shard], ..Layout::default() };
+                    return Ok(LayoutUpdate { layout, settled: true });
                 }
                 Self::Group(source) => return source.refresh(prober).await,
                 Self::Cluster(source) => return source.refresh(prober, wanted).await,

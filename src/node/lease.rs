@@ -28,7 +28,7 @@ impl Lease {
     /// Waits until `deadline` while all of the server's leases are out. The connection may not be
     /// dialled yet.
     pub(crate) async fn take(target: &Target, deadline: Instant) -> Result<Self> {
-        let Node { leases, connector, address, signals, .. } = &*target.node;
+        let Node { leases, connector, address, .. } = &*target.node;
         let exhausted = |_| {
             let most = connector.dialer.config().max_leases;
             let message = format!(
@@ -42,14 +42,8 @@ impl Lease {
         let permit = permit.map_err(|_| Error::closed())?;
         let reused = std::iter::from_fn(|| leases.idle.lock().pop())
             .find(|connection| connection.park(false));
-        let connection = reused.unwrap_or_else(|| {
-            Arc::new(Connection::new(
-                connector,
-                address,
-                ConnectionKind::Exclusive,
-                signals.clone(),
-            ))
-        });
+        let connection =
+            reused.unwrap_or_else(|| Arc::new(target.node.open(ConnectionKind::Exclusive)));
         Ok(Self {
             target: target.clone(),
             connection,

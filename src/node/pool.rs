@@ -24,7 +24,7 @@ use crate::{Address, Error, ErrorKind, Result};
 pub(crate) struct Node {
     pub(super) address: Address,
     pub(super) connector: Connector,
-    pub(super) signals: Arc<Signals>,
+    signals: Arc<Signals>,
     pub(super) pool: Box<[Connection]>,
     /// For discovery, whose questions must not wait behind users' commands.
     control: OnceLock<Connection>,
@@ -124,14 +124,7 @@ impl Node {
     }
 
     fn control(&self) -> &Connection {
-        self.control.get_or_init(|| {
-            Connection::new(
-                &self.connector,
-                &self.address,
-                ConnectionKind::Shared,
-                self.signals.clone(),
-            )
-        })
+        self.control.get_or_init(|| self.open(ConnectionKind::Shared))
     }
 
     fn shared_connections(&self) -> impl Iterator<Item = &Connection> {
@@ -234,6 +227,11 @@ impl Node {
         for connection in self.shared_connections() {
             connection.ended().await;
         }
+    }
+
+    /// Another connection to it, which is dialled on first use.
+    pub(super) fn open(&self, kind: ConnectionKind) -> Connection {
+        Connection::new(&self.connector, &self.address, kind, self.signals.clone())
     }
 }
 

@@ -33,6 +33,7 @@ const MOVE_AWAITED: Duration = Duration::from_secs(60);
 const NAMED_NODE_KEPT: Duration = Duration::from_secs(30);
 
 pub(crate) struct NodeRegistry {
+    config: Arc<Config>,
     rejection: Mutex<Option<Error>>,
     connector: Connector,
     table: ArcSwap<RoutingTable>,
@@ -67,9 +68,11 @@ struct PendingMove {
 impl NodeRegistry {
     pub(crate) fn new(config: Config) -> Result<Arc<Self>> {
         let tracks_writes = config.reads_replicas() && config.consistency == Consistency::OwnWrites;
+        let connector = Connector::new(config)?;
         Ok(Arc::new(Self {
+            config: connector.dialer.config().clone(),
             rejection: Mutex::default(),
-            connector: Connector::new(config)?,
+            connector,
             table: ArcSwap::default(),
             home: fastrand::u16(..).into(),
             published: Notify::new(),
@@ -84,7 +87,7 @@ impl NodeRegistry {
 
     #[inline]
     pub(crate) fn config(&self) -> &Arc<Config> {
-        self.connector.dialer.config()
+        &self.config
     }
 
     /// Why the last refresh failed, if only other settings or credentials could help.

@@ -17,7 +17,8 @@ use super::message_batch::MessageBatchBuilder;
 use super::placement::{Placement, SocketKey};
 use super::subscribers::{SubscriberId, Subscribers};
 use super::topic::{Topic, TopicKind, Verb};
-use super::topic_state::{Conn, ConnId, Outage, Registration, RegistrationState, Sending, Topics};
+use super::topic_state::RegistrationState::{Absent, Asked, Held, Refused};
+use super::topic_state::{Conn, ConnId, Outage, Registration, Sending, Topics};
 use crate::error::Refusal;
 use crate::{Address, Error, ErrorKind, Result, slot};
 
@@ -186,15 +187,12 @@ impl PubSubState {
     /// Works out what the changed topics need, and says when a refused one is next due.
     pub(super) fn plan(&mut self, placement: &Placement, now: Instant) -> Option<Instant> {
         for (_, topic) in self.resting.extract_if(.., |(until, _)| *until <= now) {
-            for registration in
-                self.topics.of(&topic).into_iter().flat_map(|entry| &mut entry.registrations)
-            {
-                registration.stage = match registration.stage {
-                    RegistrationState::Refused(Verb::Unsubscribe) if !registration.wanted => {
-                        RegistrationState::Held
-                    }
-                    RegistrationState::Refused(_) => RegistrationState::Absent,
-                    stage => stage,
+            let entry = self.topics.of(&topic);
+            for registration in entry.into_iter().flat_map(|entry| &mut entry.registrations) {
+                registration.state = match registration.state {
+                    Refused(Verb::Unsubscribe) if !registration.wanted => Held,
+                    Refused(_) => Absent,
+                    state => state,
                 };
             }
             self.dirty.insert(topic);
@@ -215,21 +213,14 @@ impl PubSubState {
             for &id in &targets {
                 if let (None, Some(conn)) = (entry.registration(id), self.conns.get_mut(&id)) {
                     conn.registrations += 1;
-                    let (stage, sending) = (RegistrationState::Absent, Sending::at_first(topic));
-                    entry.registrations.push(Registration {
-                        conn: id,
-                        wanted: false,
-                        stage,
-                        sending,
-                    });
+                    entry.registrations.push(Registration::new(id, topic));
                 }
             }
             let mut moved = false;
             for registration in &mut entry.registrations {
                 let wanted = targets.contains(&registration.conn);
                 moved |= registration.wanted != wanted;
-                revived |=
-                    wanted && !registration.wanted && registration.stage == RegistrationState::Held;
+                revived |= wanted && !registration.wanted && registration.state == Held;
                 registration.wanted = wanted;
             }
             if moved {
@@ -248,10 +239,7 @@ impl PubSubState {
                 conn.todo.remove(topic);
             }
             let stays = registration.wanted
-                || !matches!(
-                    registration.stage,
-                    RegistrationState::Absent | RegistrationState::Refused(Verb::Subscribe)
-                );
+                || !matches!(registration.state, Absent | Refused(Verb::Subscribe));
             conn.registrations -= usize::from(!stays);
             stays
         });
@@ -298,16 +286,13 @@ impl PubSubState {
         send: impl FnOnce(&[(Topic, Verb)]) -> Option<T>,
     ) -> Option<T> {
         let conn = self.conns.get_mut(&id)?;
-        let mut command = |topic: &Topic| {
-            Some((topic.clone(), self.topics.of(topic)?.registration(id)?.needs()?))
-        };
+        let mut command =
+            |topic: &Topic| Some((topic.clone(), self.topics.registration(topic, id)?.needs()?));
         let mut commands: Vec<_> = conn.todo.iter().filter_map(&mut command).collect();
         let sent = if commands.is_empty() { None } else { Some(send(&commands)?) };
         for (topic, verb) in &commands {
-            if let Some(registration) =
-                self.topics.of(topic).and_then(|entry| entry.registration(id))
-            {
-                registration.stage = RegistrationState::Asked(*verb);
+            if let Some(registration) = self.topics.registration(topic, id) {
+                registration.state = Asked(*verb);
             }
         }
         commands.reverse();
@@ -320,9 +305,7 @@ impl PubSubState {
     pub(super) fn unreachable(&mut self, id: ConnId, cause: Error, fail: bool) {
         let Some(conn) = self.conns.get_mut(&id) else { return };
         for (topic, entry) in self.topics.iter().take_while(|_| fail) {
-            if entry.registration(id).is_some_and(|registration| {
-                registration.wanted && registration.stage == RegistrationState::Absent
-            }) {
+            if entry.registration(id).is_some_and(|it| it.wanted && it.state == Absent) {
                 entry.fail_calls(&topic, &cause, &mut self.subscribers);
             }
         }
@@ -354,13 +337,11 @@ impl PubSubState {
 // The sockets' side. Each command names one topic and so has one answer. A confirmation is matched by
 // kind and name, and an error belongs to the oldest command that has no answer.
 impl PubSubState {
-    /// Passes the drafted messages on, and empties the draft.
+    /// Passes the messages in `builder` on, and empties it.
     pub(super) fn publish(&mut self, conn: ConnId, builder: &mut MessageBatchBuilder<'_>) {
         if let Some(entry) =
             builder.first().and_then(|first| self.topics.get(first.kind, first.name()))
-            && entry.registration(conn).is_some_and(|registration| {
-                registration.wanted && registration.stage == RegistrationState::Held
-            })
+            && entry.registration(conn).is_some_and(|it| it.is_live())
         {
             let batches = std::iter::repeat_n(builder.build(), entry.hearing.len());
             for (number, batch) in entry.hearing.iter().zip(batches) {
@@ -381,20 +362,20 @@ impl PubSubState {
         let Some(entry) = self.topics.get(kind, name) else { return false };
         let Some(registration) = entry.registration(conn) else { return false };
         let topic = Topic { kind, name: name.into() };
-        let asked = registration.stage == RegistrationState::Asked(verb);
+        let asked = registration.state == Asked(verb);
         match verb {
             Verb::Subscribe if asked => {
-                registration.stage = RegistrationState::Held;
+                registration.state = Held;
                 if registration.wanted {
                     entry.resume(&topic, &mut self.subscribers);
                     self.needs_reconcile |= self.subscribers.owes_gaps();
                     return true;
                 }
             }
-            Verb::Unsubscribe if asked => registration.stage = RegistrationState::Absent,
+            Verb::Unsubscribe if asked => registration.state = Absent,
             // This is how a server says that the slot has left it.
-            Verb::Unsubscribe if registration.stage == RegistrationState::Held => {
-                registration.stage = RegistrationState::Absent;
+            Verb::Unsubscribe if registration.state == Held => {
+                registration.state = Absent;
                 if registration.wanted {
                     entry.interrupt(&Gap::moved(), Instant::now(), &mut self.unreported_since);
                 }
@@ -410,9 +391,7 @@ impl PubSubState {
     pub(super) fn refuse(&mut self, id: ConnId, text: &[u8]) -> bool {
         let Some(conn) = self.conns.get_mut(&id) else { return true };
         let mut is_open = |(topic, verb): &(Topic, Verb)| {
-            let registration = self.topics.of(topic).and_then(|entry| entry.registration(id));
-            registration
-                .is_some_and(|registration| registration.stage == RegistrationState::Asked(*verb))
+            self.topics.registration(topic, id).is_some_and(|it| it.state == Asked(*verb))
         };
         while conn.asked.pop_if(|command| !is_open(command)).is_some() {}
 
@@ -432,8 +411,7 @@ impl PubSubState {
         let passes = refusal.is_some_and(|refusal| refusal.is_retryable());
         let gone = verb == Verb::Unsubscribe && (moved || !passes);
         if let Some(registration) = entry.registration(id) {
-            registration.stage =
-                if gone { RegistrationState::Absent } else { RegistrationState::Refused(verb) };
+            registration.state = if gone { Absent } else { Refused(verb) };
         }
         if verb == Verb::Subscribe && !passes {
             entry.report(&topic, &error, &mut self.subscribers);
@@ -455,8 +433,7 @@ impl PubSubState {
         let (gap, now) = (Gap::disconnected(cause.cloned()), Instant::now());
         for (topic, entry) in self.topics.iter() {
             let Some(registration) = entry.registration(id) else { continue };
-            (registration.stage, registration.sending) =
-                (RegistrationState::Absent, Sending::at_first(&topic));
+            (registration.state, registration.sending) = (Absent, Sending::at_first(&topic));
             if registration.wanted {
                 entry.interrupt(&gap, now, &mut self.unreported_since);
             }

@@ -9,6 +9,7 @@ use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
+use self::RegistrationState::{Absent, Held};
 use super::event::Gap;
 use super::keyspace::Setting;
 use super::placement::SocketKey;
@@ -38,7 +39,7 @@ pub(super) struct TopicState {
 pub(super) struct Registration {
     pub(super) conn: ConnId,
     pub(super) wanted: bool,
-    pub(super) stage: RegistrationState,
+    pub(super) state: RegistrationState,
     pub(super) sending: Sending,
 }
 
@@ -93,6 +94,14 @@ impl Topics {
             entries.iter_mut().map(move |(name, entry)| (Topic { kind, name: name.clone() }, entry))
         })
     }
+
+    pub(super) fn registration(
+        &mut self,
+        topic: &Topic,
+        conn: ConnId,
+    ) -> Option<&mut Registration> {
+        self.of(topic)?.registration(conn)
+    }
 }
 
 impl Sending {
@@ -108,18 +117,28 @@ impl Registration {
     }
 
     pub(super) fn needs(&self) -> Option<Verb> {
-        match (self.wanted, self.stage) {
-            (true, RegistrationState::Absent) if !self.awaits_setting() => Some(Verb::Subscribe),
-            (false, RegistrationState::Held) => Some(Verb::Unsubscribe),
+        match (self.wanted, self.state) {
+            (true, Absent) if !self.awaits_setting() => Some(Verb::Subscribe),
+            (false, Held) => Some(Verb::Unsubscribe),
             _ => None,
         }
+    }
+
+    pub(super) fn new(conn: ConnId, topic: &Topic) -> Self {
+        Self { conn, wanted: false, state: Absent, sending: Sending::at_first(topic) }
+    }
+
+    /// Whether messages are passed on from here.
+    #[inline]
+    pub(super) fn is_live(&self) -> bool {
+        self.wanted && self.state == Held
     }
 }
 
 impl TopicState {
     #[inline]
     pub(super) fn registration(&mut self, conn: ConnId) -> Option<&mut Registration> {
-        self.registrations.iter_mut().find(|registration| registration.conn == conn)
+        self.registrations.iter_mut().find(|it| it.conn == conn)
     }
 
     pub(super) fn is_wanted(&self) -> bool {
@@ -128,10 +147,8 @@ impl TopicState {
 
     /// Whether it is confirmed everywhere that it belongs.
     pub(super) fn is_whole(&self) -> bool {
-        let mut wanted =
-            self.registrations.iter().filter(|registration| registration.wanted).peekable();
-        wanted.peek().is_some()
-            && wanted.all(|registration| registration.stage == RegistrationState::Held)
+        let mut wanted = self.registrations.iter().filter(|it| it.wanted).peekable();
+        wanted.peek().is_some() && wanted.all(|it| it.state == Held)
     }
 
     /// Notes that messages may be missed from `now` on.
@@ -184,9 +201,10 @@ impl TopicState {
 
     /// Why it is not whole, if a server or a socket has said.
     pub(super) fn trouble<'a>(&self, conns: &'a HashMap<ConnId, Conn>) -> Option<&'a Error> {
-        let mut missing = self.registrations.iter().filter(|registration| {
-            registration.wanted && registration.stage != RegistrationState::Held
-        });
+        let mut missing = self
+            .registrations
+            .iter()
+            .filter(|registration| registration.wanted && registration.state != Held);
         missing.find_map(|registration| conns.get(&registration.conn)?.trouble.as_ref())
     }
 

@@ -33,6 +33,7 @@ struct InFlight {
     reply: ReplyFuture,
     started: Instant,
     on_replica: bool,
+    doubts_absence: bool,
 }
 
 impl<'a> Call<'a> {
@@ -66,7 +67,8 @@ impl<'a> Call<'a> {
             Some(waker),
             [&*request].into_iter(),
         )?;
-        Some(InFlight { reply, started, on_replica })
+        let doubts_absence = router.doubts_absence(&table, on_replica);
+        Some(InFlight { reply, started, on_replica, doubts_absence })
     }
 
     #[cold]
@@ -111,9 +113,8 @@ impl Future for Call<'_> {
                 },
                 CallState::Sent(sent) => {
                     let mut reply = ready!(Pin::new(&mut sent.reply).poll(cx));
-                    let doubts_absence = this.router.doubts_absence(sent.on_replica);
                     match reply.frames.pop() {
-                        Some(frame) if is_final(&frame, doubts_absence) => {
+                        Some(frame) if is_final(&frame, sent.doubts_absence) => {
                             if !sent.on_replica {
                                 this.router.dispatcher.wrote(&this.request);
                             }

@@ -103,7 +103,7 @@ pub(crate) async fn run_pipeline(
     let (mut replies, mut finished) = (Vec::with_capacity(sent.len()), 0);
     for (batch, reply) in sent {
         let reply = reply.await;
-        let doubts_absence = router.doubts_absence(batch.on_replica);
+        let doubts_absence = router.doubts_absence(&router.registry().table(), batch.on_replica);
         finished += reply.frames.iter().filter(|frame| is_final(frame, doubts_absence)).count();
         replies.push((batch, reply));
     }

@@ -197,7 +197,7 @@ impl<'a> Job<'a> {
         plan.policy = scope.policy(flags);
         if self.atomic {
             // A replica's "no such key" inside EXEC could not be confirmed on its own.
-            if router.doubts_absence(true) {
+            if router.doubts_absence(&registry.table(), true) {
                 plan.policy = ReplicaPolicy::PrimaryOnly;
             }
             // Nothing blocks inside a transaction.

@@ -167,11 +167,8 @@ impl Plan<'_> {
         if self.units.len() == first {
             return Err(Error::new(ErrorKind::Unavailable, "no node serves any slot"));
         }
-        self.splits.push(SplitRequest {
-            request: index,
-            units: first..self.units.len(),
-            part_of_key,
-        });
+        let units = first..self.units.len();
+        self.splits.push(SplitRequest { request: index, units, part_of_key });
         Ok(())
     }
 
@@ -183,11 +180,8 @@ impl Plan<'_> {
         for SplitRequest { request, units, part_of_key } in self.splits.drain(..) {
             results.extend(of_units.by_ref().take(units.start - taken));
             let request = &self.requests[request];
-            let merged = merge(
-                request.spec.merge,
-                of_units.by_ref().take(units.len()).collect(),
-                &part_of_key,
-            );
+            let parts = of_units.by_ref().take(units.len()).collect();
+            let merged = merge(request.spec.merge, parts, &part_of_key);
             results.push(merged.map_err(|error| error.with_command(&request.name())));
             taken = units.end;
         }

@@ -94,7 +94,7 @@ pub(super) enum Remedy {
 }
 
 /// Whether `frame` ends its call. This much of [`decide`] is all that a first attempt needs.
-#[inline]
+#[inline(always)]
 pub(super) fn is_final(frame: &Bytes, doubts_absence: bool) -> bool {
     resp::error_text(frame).is_none() && !(doubts_absence && says_absent(frame))
 }

@@ -58,9 +58,8 @@ pub(super) fn next_round(
         let Some(route) = route else {
             let cause = earlier.filter(|_| policy == ReplicaPolicy::ReplicasOnly);
             let cause = cause.and_then(|earlier| earlier.cause.clone());
-            round
-                .unroutable
-                .push((index, cause.unwrap_or_else(|| router.unroutable(&table, unit.slot))));
+            let cause = cause.unwrap_or_else(|| router.unroutable(&table, unit.slot));
+            round.unroutable.push((index, cause));
             todo.pop_front();
             continue;
         };

@@ -124,9 +124,7 @@ impl<'a> Router<'a> {
 
     /// Whether the primary has to confirm it if this server says that a key is missing.
     #[inline]
-    pub(super) fn doubts_absence(self, on_replica: bool) -> bool {
-        on_replica
-            && self.scope.read_target != ReadTarget::Replica
-            && self.registry().table().is_clustered()
+    pub(super) fn doubts_absence(self, table: &RoutingTable, on_replica: bool) -> bool {
+        on_replica && self.scope.read_target != ReadTarget::Replica && table.is_clustered()
     }
 }

@@ -29,7 +29,7 @@ pub(super) async fn settle(
 ) -> u32 {
     let (mut frames, missing) =
         (reply.frames.into_iter(), reply.error.unwrap_or(BatchError::Expired));
-    let doubts_absence = router.doubts_absence(batch.on_replica);
+    let doubts_absence = router.doubts_absence(&router.registry().table(), batch.on_replica);
     let (mut backoff_step, mut any_left) = (0, false);
     for &index in &batch.units {
         let unit = &plan.units[index];

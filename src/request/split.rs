@@ -12,7 +12,7 @@ pub(crate) struct Part {
 }
 
 /// The slot that all `keys` are in, or `None` without keys.
-#[inline]
+#[inline(always)]
 pub(crate) fn common_slot<'k>(mut keys: impl Iterator<Item = &'k [u8]>) -> Result<Option<u16>> {
     let Some(first) = keys.next().map(slot::of) else { return Ok(None) };
     if keys.all(|key| slot::of(key) == first) {

@@ -39,7 +39,7 @@ pub(super) async fn cover_writes(
     };
     let cause = Error::from_server(text);
     let message = "could not write the marker key that makes the server wait for the writes \
-                       of other connections; write and wait on one `dedicated` connection instead";
+                   of other connections; write and wait on one `dedicated` connection instead";
     let error = Error::new(cause.kind(), message).with_source(cause);
     let routed = out.units().all(|unit| unit.named_node().is_none());
     let refusal = Refusal::parse(text, out.batch.target.node.address());
@@ -70,7 +70,7 @@ pub(super) fn check_written_servers(out: Outgoing<'_>, connection: &Connection) 
     registry.written_servers().review(&registry.table(), Some(connection));
     if registry.written_servers().is_in_doubt(out.plan.started, registry.config().timeout) {
         let message = "a primary was replaced or restarted after this client wrote to it, so \
-                           the earlier writes cannot be confirmed; check or repeat them";
+                       the earlier writes cannot be confirmed; check or repeat them";
         return Err(Error::new(ErrorKind::Unavailable, message));
     }
     Ok(())

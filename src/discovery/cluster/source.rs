@@ -84,11 +84,8 @@ impl ClusterSource {
         let owners_before: HashSet<_> =
             self.state.map.owners().map(|(owner, _)| owner.clone()).collect();
         while let Some((from, answer)) = self.checks.next_by(Instant::now()).await {
-            if self.state.note(
-                &from,
-                answer.as_ref().ok().and_then(SlotsReply::map),
-                Instant::now(),
-            ) {
+            let map = answer.as_ref().ok().and_then(SlotsReply::map);
+            if self.state.note(&from, map, Instant::now()) {
                 self.informant = from;
             }
         }

@@ -10,7 +10,7 @@ use super::snapshot::GroupSnapshot;
 use crate::discovery::probe::ProbeHistory;
 use crate::discovery::sentinel::Opinions;
 use crate::discovery::trust::Availability;
-use crate::topology::{Identity, Layout, LayoutUpdate, ShardLayout};
+use crate::topology::{Layout, LayoutUpdate, ShardLayout};
 
 /// Holds an election on the answers of a whole refresh.
 pub(crate) fn decide_layout(
@@ -31,11 +31,9 @@ pub(crate) fn decide_layout(
     let kept = group.current.as_ref().filter(|_| verdict == ElectionResult::Keep);
     let primary = winner.and_then(|at| snapshot.node(at)).or(kept.map(|kept| kept.node.clone()));
     let layout = Layout {
-        clustered: false,
-        identity: Identity::UNKNOWN,
-        partial: false,
         problem: snapshot.problem(&claimants, winner, primary.as_ref()),
         shards: vec![ShardLayout::whole(primary.clone(), snapshot.replicas(winner))],
+        ..Layout::default()
     };
     let heirs = claimants.iter().zip(&input.claimants).filter(|(_, claimant)| claimant.is_heir());
     let settled = winner.is_some() && heirs.into_iter().all(|(&at, _)| Some(at) == winner);

@@ -69,7 +69,9 @@ pub async fn follow(worker: Worker, outsider: Client) {
         if let (Some(count), Fate::Kept) = worker.call(DEADLINE, outsider.incr(&key)).await {
             recent.push_back((Instant::now(), count));
         }
-        while let Some((_, count)) = recent.pop_front_if(|(at, _)| at.elapsed() > STALEST) {
+        while recent.front().is_some_and(|(at, _): &(Instant, _)| at.elapsed() > STALEST)
+            && let Some((_, count)) = recent.pop_front()
+        {
             least = count;
         }
         if let (Some(count), _) = worker.call(DEADLINE, worker.redis.get::<i64>(&key)).await {

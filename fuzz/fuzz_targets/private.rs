@@ -5,9 +5,6 @@
 #[path = "../../src/address.rs"]
 mod address;
 #[allow(dead_code, unused_imports)]
-#[path = "../../src/convert/mod.rs"]
-mod convert;
-#[allow(dead_code, unused_imports)]
 #[path = "../../src/error/mod.rs"]
 mod error;
 #[allow(dead_code, unused_imports)]

@@ -44,7 +44,7 @@ pub(crate) struct Core {
     pub(crate) pubsub: PubSub,
     pub(crate) cursors: Cursors,
     pub(crate) key_queues: KeyQueues,
-    /// Whether `close` has been called. Each receiver is a [`CloseGuard`].
+    /// Whether `close` has been called. Each receiver is a `CloseGuard`.
     pub(super) closing: watch::Sender<bool>,
 }
 

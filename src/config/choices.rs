@@ -30,6 +30,6 @@ pub enum Consistency {
     /// It sees every write that has returned through this client or its clones.
     #[default]
     OwnWrites,
-    /// It may be as far behind as [`Config::max_lag`] allows.
+    /// It may be as far behind as [`max_lag`](crate::Config::max_lag) allows.
     Eventual,
 }

@@ -1,7 +1,7 @@
 //! One subscriber's buffer. Whatever is dropped from it is counted in a gap at the same place.
 //!
 //! It passes its limit by at most one read from each socket, and only until that socket's
-//! [`Pace`](super::pace::Pace) has seen the reader catch up or has given up on it.
+//! `Backpressure` has seen the reader catch up or has given up on it.
 
 use std::collections::VecDeque;
 use std::mem::{discriminant, take};

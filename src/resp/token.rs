@@ -32,7 +32,7 @@ pub enum ReplyKind {
     Map,
 }
 
-/// A scalar, or the start of an aggregate, as [`Reader::token`] gives it.
+/// A scalar, or the start of an aggregate, as [`Reader::token`](crate::Reader::token) gives it.
 ///
 /// ```
 /// use keyway::{Reader, Token};

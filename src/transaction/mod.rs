@@ -1,7 +1,7 @@
 //! Commands that run as one, between MULTI and EXEC.
 //!
 //! A transaction is sent again whole or not at all, and once EXEC has run no error says
-//! [`NotApplied`](Outcome::NotApplied).
+//! [`NotApplied`](crate::Outcome::NotApplied).
 
 mod acquire;
 mod api;

@@ -15,7 +15,8 @@ use crate::convert::fields::ToFields;
 ///   unless that gives an equal value, so the type must implement `DeserializeOwned` too. A type
 ///   that borrows needs [`unchecked`](Self::unchecked).
 /// - A hash does not record types. A field whose type is decided by its data, such as
-///   `serde_json::Value` or a tagged or untagged enum, reads back only if it is wrapped in [`Json`].
+///   `serde_json::Value` or a tagged or untagged enum, reads back only if it is wrapped in
+///   [`Json`](crate::Json).
 ///   `#[serde(flatten)]` does not read back.
 /// - The server sends a missing hash as an empty one, which `Option<Fields<T>>` reads as `None`.
 ///

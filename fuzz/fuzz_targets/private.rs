@@ -5,6 +5,9 @@
 #[path = "../../src/address.rs"]
 mod address;
 #[allow(dead_code, unused_imports)]
+#[path = "../../src/convert/mod.rs"]
+mod convert;
+#[allow(dead_code, unused_imports)]
 #[path = "../../src/error/mod.rs"]
 mod error;
 #[allow(dead_code, unused_imports)]
@@ -22,7 +25,7 @@ use {
     address::Address,
     error::{Error, ErrorKind, Outcome, Result},
     keyway::{self as config, Limits},
-    resp::{Reader, Token},
+    resp::{FromReply, Reader, Token},
 };
 
 /// An address from a server is dialled and logged, so it must be whole and plain text.

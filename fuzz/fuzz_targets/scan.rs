@@ -7,7 +7,7 @@ include!("private.rs");
 
 use bytes::Bytes;
 use redis_protocol::resp3::decode::complete::decode_bytes;
-use resp::{Reader, Scanner};
+use resp::Scanner;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // The input's end doubles as the settings, so that a captured reply is a seed as it stands.

@@ -75,6 +75,10 @@ pub(super) fn unreachable(kind: &str, mut failures: Vec<Error>) -> Error {
     {
         return failures.swap_remove(at);
     }
-    let causes: Vec<_> = failures.iter().take(8).map(|failure| format!("; {failure}")).collect();
-    Error::new(ErrorKind::Connection, format!("no {kind} answered{}", causes.concat()))
+    let others: String = failures.iter().skip(1).take(7).map(|it| format!("; {it}")).collect();
+    let error = |end| Error::new(ErrorKind::Connection, format!("no {kind} answered{others}{end}"));
+    failures
+        .into_iter()
+        .next()
+        .map_or_else(|| error(""), |first| error("; the first").with_source(first))
 }

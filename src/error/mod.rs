@@ -8,7 +8,9 @@ use std::error::Error as StdError;
 use std::fmt;
 use std::sync::Arc;
 
-pub(crate) use self::refusal::{Refusal, is_at_maxclients, is_out_of_memory, refuses_only_writes};
+pub(crate) use self::refusal::{
+    Refusal, is_at_maxclients, is_out_of_memory, may_need_an_operator, refuses_only_writes,
+};
 use crate::address::Address;
 
 /// The result of a call to keyway.

@@ -68,12 +68,16 @@ impl Refusal {
 
 /// Whether a server's error is about the moment, and not about the command or the user.
 pub(super) fn is_transient(text: &str) -> bool {
-    use Refusal::{Busy, Demoted, NotReady, TryAgain};
     let refusal = Refusal::other_than_redirect(innermost(text));
-    matches!(refusal, Some(Busy | Demoted | NotReady | TryAgain))
+    refusal.is_some_and(|refusal| refusal.is_retryable() && refusal != Refusal::NoScript)
         || refuses_only_writes(text)
         || is_at_maxclients(text)
         || text.starts_with("ERR Can not execute during LOADING")
+}
+
+/// Whether a transient error may last until somebody sends that server a command.
+pub(crate) fn may_need_an_operator(text: &str) -> bool {
+    ["MASTERDOWN", "CLUSTERDOWN", "ERR Cluster is not"].iter().any(|start| text.starts_with(start))
 }
 
 /// Whether the server refuses writes for now, but still serves reads.

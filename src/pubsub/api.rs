@@ -15,7 +15,7 @@ impl Client {
     /// ```no_run
     /// use keyway::{prelude::*, pubsub::Event};
     ///
-    /// # async fn batch(redis: Client) -> keyway::Result<()> {
+    /// # async fn run(redis: Client) -> keyway::Result<()> {
     /// let mut news = redis.subscribe(["news", "weather"]).await?;
     /// if let Some(Event::Message(message)) = news.next().await {
     ///     println!("{}", message.payload().escape_ascii());
@@ -56,7 +56,7 @@ impl Client {
     /// ```no_run
     /// use keyway::{prelude::*, pubsub::Event};
     ///
-    /// # async fn batch(redis: Client) -> keyway::Result<()> {
+    /// # async fn run(redis: Client) -> keyway::Result<()> {
     /// let mut changes = redis.subscribe_keyspace(["user:*"]).await?;
     /// if let Some(Event::Message(message)) = changes.next().await {
     ///     println!("{:?}", message.key_event());
@@ -79,7 +79,7 @@ impl Client {
     /// Listens on every primary for `events` on any key in this client's database.
     ///
     /// ```no_run
-    /// # async fn batch(redis: keyway::Client) -> keyway::Result<()> {
+    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
     /// let gone = redis.subscribe_key_events(["expired", "evicted"]).await?;
     /// # Ok(()) }
     /// ```

@@ -6,7 +6,7 @@
 //! ```no_run
 //! use keyway::{prelude::*, pubsub::Event};
 //!
-//! # async fn batch(redis: Client) -> keyway::Result<()> {
+//! # async fn run(redis: Client) -> keyway::Result<()> {
 //! let mut news = redis.subscribe(["news"]).await?;
 //! while let Some(event) = news.next().await {
 //!     match event {

@@ -32,7 +32,7 @@ use crate::{Error, ErrorKind, Result, ToArgs};
 /// ```no_run
 /// use keyway::{prelude::*, pubsub::Event};
 ///
-/// # async fn batch(redis: Client) -> keyway::Result<()> {
+/// # async fn run(redis: Client) -> keyway::Result<()> {
 /// let mut rooms = redis.subscribe(["lobby"]).await?;
 /// while let Some(event) = rooms.next().await {
 ///     if let Event::Message(invitation) = event {
@@ -56,7 +56,7 @@ pub struct Subscription {
 /// already buffered are still delivered.
 ///
 /// ```no_run
-/// # async fn batch(redis: keyway::Client) -> keyway::Result<()> {
+/// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
 /// let rooms = redis.subscribe(["lobby"]).await?;
 /// let handle = rooms.handle();
 /// tokio::spawn(async move {

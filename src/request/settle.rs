@@ -76,7 +76,13 @@ async fn judge(
     let Outgoing { router, plan, batch } = out;
     let reply = match frame.map(|frame| (frame, resp::error_text(frame))) {
         Ok((frame, None)) => Reply::Value(frame),
-        Ok((_, Some(text))) => Reply::Error(text, refusal(out, unit, text).await),
+        Ok((_, Some(text))) => {
+            let mut refusal = refusal(out, unit, text).await;
+            if let Some(Refusal::Moved { to, .. } | Refusal::Ask { to }) = &mut refusal {
+                *to = router.config().map_address(to.clone());
+            }
+            Reply::Error(text, refusal)
+        }
         Err(why) => Reply::Missing(why),
     };
     let (requests, no_retries) = (unit.of(&plan.requests), RetryState::default());
@@ -128,7 +134,6 @@ fn carry_out(
     unit.retries().asked = None;
     match failure.remedy {
         Some(Remedy::Redirect(moved, to)) => {
-            let to = router.config().map_address(to);
             match moved {
                 // The name is right and the socket is not: it was opened before the name moved.
                 Some(_) if to == *node.address() => node.recycle(),

@@ -10,17 +10,20 @@ use std::sync::atomic::Ordering::Relaxed;
 use foldhash::fast::RandomState;
 use lru::LruCache;
 
-/// New entries start on probation, and are protected once they have been hit.
+/// New entries start on probation. They are protected once they have been hit, or if they come back
+/// soon after an eviction.
 const PROBATION: usize = 0;
 const PROTECTED: usize = 1;
 
-/// The most that the two tables take for an entry, just after each has doubled.
-pub(super) const PER_PLACE: usize = 2 * 3 * (2 * size_of::<usize>() + 1);
+/// The most that the two tables take for an entry, just after each has doubled, and its ghosts.
+pub(super) const PER_PLACE: usize = 2 * 3 * (2 * size_of::<usize>() + 1) + 2 * size_of::<u32>();
 
 pub(super) struct SegmentedLru<T> {
     segments: [LruCache<u64, Place<T>, RandomState>; 2],
     sizes: [usize; 2],
     capacity: usize,
+    /// The upper halves of evicted ids, each at the index that its lower half picks.
+    ghosts: Vec<u32>,
 }
 
 pub(super) struct Place<T> {
@@ -43,7 +46,7 @@ impl<T> Place<T> {
 impl<T> SegmentedLru<T> {
     pub(super) fn new(capacity: usize) -> Self {
         let segment = |_| LruCache::unbounded_with_hasher(RandomState::default());
-        Self { segments: std::array::from_fn(segment), sizes: [0; 2], capacity }
+        Self { segments: std::array::from_fn(segment), sizes: [0; 2], capacity, ghosts: Vec::new() }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -85,8 +88,18 @@ impl<T> SegmentedLru<T> {
                 false => evicted.push((oldest, place.value)),
             }
         }
-        self.add(PROBATION, id, value, size);
+        let is_back = !self.ghosts.is_empty() && *self.ghost(id) == (id >> 32) as u32;
+        self.add(if is_back { PROTECTED } else { PROBATION }, id, value, size);
+        evicted.iter().for_each(|&(id, _)| *self.ghost(id) = (id >> 32) as u32);
         evicted
+    }
+
+    fn ghost(&mut self, id: u64) -> &mut u32 {
+        if self.ghosts.len() < self.len().next_power_of_two() {
+            self.ghosts = vec![0; self.len().next_power_of_two()];
+        }
+        let index = id as usize % self.ghosts.len();
+        &mut self.ghosts[index]
     }
 
     fn add(&mut self, segment: usize, id: u64, value: T, size: usize) {

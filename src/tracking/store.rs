@@ -360,6 +360,8 @@ impl FillPermit {
         let size = entry.size();
         let evicted = state.entries.insert(self.id, entry, size);
         evicted.iter().for_each(|(id, entry)| state.unindex(*id, &entry.subject));
+        // Their memory is freed after the lock.
+        drop(state);
     }
 }
 

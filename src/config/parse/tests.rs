@@ -325,3 +325,10 @@ fn two_options_that_disagree_on_one_setting_are_refused() {
     }
     assert!(parse("redis://a?timeout=2s&socket_timeout=2&lazy=true&abortConnect=false").lazy);
 }
+
+#[test]
+fn a_line_break_that_came_with_a_secret_from_a_file_is_no_part_of_it() {
+    let config = parse("redis://:secret\r\n@a/\t2");
+    let crate::config::Login::Fixed(credentials) = config.login else { panic!("no credentials") };
+    assert_eq!((credentials.password.as_deref(), config.database), (Some("secret"), 2));
+}

@@ -34,6 +34,8 @@ pub(super) fn read(draft: &mut Draft, scheme: &str, rest: &str) -> Result<()> {
     if tls {
         draft.config.tls.get_or_insert_default();
     }
+    // As in any URL, these are no part of it. A secret that is read from a file often ends in one.
+    let rest = rest.replace(['\t', '\r', '\n'], "");
     let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
     read_parts(draft, kind, authority, tail).map_err(|error| {
         // An `@` past the hosts suggests a password cut short, whose rest the error might name.

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::role;
 use super::stream::{HandshakeError, HandshakeStream, refusal};
+use crate::error::may_need_an_operator;
 use crate::resp::{Args, error_in};
 use crate::topology::{ClusterIds, Id, Identity, SlotMap};
 use crate::{Address, Config, Error, ErrorKind, Protocol, Reader, Result, Token, topology};
@@ -121,22 +122,7 @@ pub(super) async fn greet(
     expected: &Expected<'_>,
     unsupported: Steps,
 ) -> Result<ServerHello, HandshakeError> {
-    let mut hello = ServerHello {
-        protocol: Protocol::Resp2,
-        mode: ServerMode::Unknown,
-        is_replica: None,
-        identity: Identity::UNKNOWN,
-        socket: Id(fastrand::u64(1..)),
-        client_id: None,
-        dragonfly: false,
-        zone: None,
-        round_trip: Duration::ZERO,
-        answers_ping: !unsupported.contains(Steps::PING),
-        fragile: !unsupported.is_empty(),
-        renew_at: None,
-        readonly: None,
-        refused: unsupported,
-    };
+    let mut hello = ServerHello::new(unsupported);
     // A process shows once that it is of our cluster.
     let member = expected.cluster.filter(|ours| ours.identity.is_met_by(expected.identity));
     let member = member.and(expected.identity.process());
@@ -155,6 +141,25 @@ pub(super) async fn greet(
 }
 
 impl ServerHello {
+    fn new(unsupported: Steps) -> Self {
+        Self {
+            protocol: Protocol::Resp2,
+            mode: ServerMode::Unknown,
+            is_replica: None,
+            identity: Identity::UNKNOWN,
+            socket: Id(fastrand::u64(1..)),
+            client_id: None,
+            dragonfly: false,
+            zone: None,
+            round_trip: Duration::ZERO,
+            answers_ping: !unsupported.contains(Steps::PING),
+            fragile: !unsupported.is_empty(),
+            renew_at: None,
+            readonly: None,
+            refused: unsupported,
+        }
+    }
+
     /// The same for two sockets to one address only if they lead to the same run of the server.
     pub(crate) fn run_id(&self) -> Id {
         // A Dragonfly replica shows nothing but its primary's id.
@@ -226,7 +231,7 @@ impl ServerHello {
             }
             // Going on would leave the connection without its protocol or its role check for good.
             Steps::HELLO | Steps::INFO | Steps::READONLY | Steps::CLUSTER
-                if error.is_transient() =>
+                if error.is_transient() && !may_need_an_operator(error.message()) =>
             {
                 return Err(refusal(error, ErrorKind::Connection, step.name()));
             }
@@ -312,5 +317,25 @@ impl ServerHello {
             losses.iter().filter(|(step, counts, _)| *counts && self.refused.contains(*step));
         let losses = losses.map(|(step, _, loss)| format!("without {}, {loss}", step.name()));
         Some(losses.collect::<Vec<_>>().join("; ")).filter(|text| !text.is_empty())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dial_fails_only_on_a_refusal_that_ends_without_anybody_s_help() {
+        let (address, mode) = (&Address::tcp("a.test", 1), ServerMode::Cluster);
+        let expected = Expected { address, mode, cluster: None, identity: Identity::UNKNOWN };
+        for (step, reply, opens) in [
+            (Steps::READONLY, "-LOADING x\r\n", false),
+            (Steps::READONLY, "-MASTERDOWN x\r\n", true),
+            (Steps::CLUSTER, "-ERR Cluster is not yet configured\r\n", true),
+        ] {
+            let mut hello = ServerHello::new(Steps::empty());
+            let taken = hello.take(step, &[reply.into()], &Config::new([]), &expected);
+            assert_eq!(taken.is_ok(), opens, "{reply}");
+        }
     }
 }

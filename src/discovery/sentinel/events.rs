@@ -23,21 +23,22 @@ pub(super) struct SentinelEvents {
     subscribed: Option<Id>,
 }
 
-/// Wakes discovery when a socket opens and whenever the sentinel sends anything but a PONG.
+/// Wakes discovery when a socket opens and on each confirmation and event.
 struct Bell(Arc<Notify>);
 
 impl SentinelEvents {
     pub(super) fn new(connector: &Connector, address: &Address, bell: Arc<Notify>) -> Self {
         let listener = Arc::new(Bell(bell));
         let connection = Connection::new(connector, address, ConnectionKind::Subscriber, listener);
+        connection.want();
         Self { connection, subscribed: None }
     }
 
-    /// Dials, or subscribes if the socket is new. Call it when the sentinel has answered as one of
+    /// Subscribes if the socket is new. Call it when the sentinel has answered as one of
     /// ours.
     pub(super) fn keep_up(&mut self) {
         let socket = self.connection.open_hello().map(|hello| hello.socket);
-        if socket.is_none() || socket != self.subscribed {
+        if socket.is_some() && socket != self.subscribed {
             let options = SendOptions::internal(Instant::now(), Identity::UNKNOWN);
             let sent = self.connection.submit(options, None, |writer| {
                 CHANNELS.iter().for_each(|channel| writer.push(&Args::of(["SUBSCRIBE", channel])));

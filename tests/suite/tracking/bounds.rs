@@ -47,6 +47,24 @@ async fn a_sweep_of_other_keys_evicts_none_that_was_hit() {
 }
 
 #[tokio::test]
+async fn keys_that_are_no_longer_read_give_way_to_those_that_are() {
+    let server = Server::start().await;
+    let cached = connect(server.url()).await.cached(ageless().max_bytes(64 << 10)).await.unwrap();
+    for n in 0..600 {
+        get(&cached, &format!("old:{}", n / 2)).await;
+    }
+    let keys: Vec<_> = (0..stats(&cached).entries / 2).map(|n| format!("new:{n}")).collect();
+    let mut hits = 0;
+    for _ in 0..10 {
+        hits = stats(&cached).hits;
+        for key in &keys {
+            get(&cached, key).await;
+        }
+    }
+    assert!((stats(&cached).hits - hits) as usize > keys.len() * 3 / 4, "{:?}", stats(&cached));
+}
+
+#[tokio::test]
 async fn an_entry_is_not_served_past_the_age_limit() {
     let server = Server::start().await;
     let options = ageless().max_age(Duration::from_millis(500));

@@ -78,12 +78,6 @@ impl Client {
 
     /// Listens on every primary for `events` on any key in this client's database.
     ///
-    /// ```no_run
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// let gone = redis.subscribe_key_events(["expired", "evicted"]).await?;
-    /// # Ok(()) }
-    /// ```
-    ///
     /// # Errors
     ///
     /// As [`subscribe`](Self::subscribe), and when a primary's `notify-keyspace-events` lacks `E`

@@ -139,16 +139,15 @@ impl Plan<'_> {
             }
             (Fanout::Shards, _) if everywhere => {
                 let importers = importers.iter().filter(|_| spans_all_keys(request));
-                self.units.extend(importers.map(|at| Unit::new(index, None).pinned(Some(at))));
+                self.units.extend(importers.map(|at| Unit::new(index, None).pinned(at)));
                 self.units.extend(
                     table.slot_per_shard().into_iter().map(|slot| Unit::new(index, Some(slot))),
                 );
             }
             (Fanout::Nodes, _) if everywhere => {
                 let members = table.topology().members();
-                self.units.extend(
-                    members.map(|member| Unit::new(index, None).pinned(Some(&member.address))),
-                );
+                self.units
+                    .extend(members.map(|member| Unit::new(index, None).pinned(&member.address)));
             }
             (Fanout::Keys { step }, Err(error)) => {
                 let parts;

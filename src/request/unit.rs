@@ -42,10 +42,8 @@ impl Unit {
     }
 
     #[inline]
-    pub(super) fn pinned(mut self, node: Option<&Address>) -> Self {
-        if let Some(node) = node {
-            self.retries().pinned = Some(node.clone());
-        }
+    pub(super) fn pinned(mut self, node: &Address) -> Self {
+        self.retries().pinned = Some(node.clone());
         self
     }
 

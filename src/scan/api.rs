@@ -35,15 +35,6 @@ impl Client {
     }
 
     /// The members of a set, as a stream.
-    ///
-    /// ```no_run
-    /// use std::collections::HashSet;
-    /// use futures::TryStreamExt;
-    ///
-    /// # async fn run(redis: keyway::Client) -> keyway::Result<()> {
-    /// let online: HashSet<u64> = redis.sscan::<u64>("online").try_collect().await?;
-    /// # Ok(()) }
-    /// ```
     pub fn sscan<M: FromReply>(&self, key: impl ToArg) -> Scan<M> {
         Scan::new(self, of_key(spec!("SSCAN"), key), stream::one)
     }

@@ -5,13 +5,6 @@ use std::time::Duration;
 use crate::Address;
 
 /// What a client and its clones have done since it connected.
-///
-/// ```no_run
-/// # fn report(redis: keyway::Client) {
-/// let stats = redis.stats();
-/// println!("{} errors; replicas took {:.0}%", stats.errors, 100.0 * stats.replica_share());
-/// # }
-/// ```
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Stats {

@@ -19,20 +19,20 @@ const PROTECTED: usize = 1;
 pub(super) const PER_PLACE: usize = 2 * 3 * (2 * size_of::<usize>() + 1) + 2 * size_of::<u32>();
 
 pub(super) struct SegmentedLru<T> {
-    segments: [LruCache<u64, Place<T>, RandomState>; 2],
+    segments: [LruCache<u64, Tracked<T>, RandomState>; 2],
     sizes: [usize; 2],
     capacity: usize,
     /// The upper halves of evicted ids, each at the index that its lower half picks.
     ghosts: Vec<u32>,
 }
 
-pub(super) struct Place<T> {
+pub(super) struct Tracked<T> {
     pub(super) value: T,
     size: usize,
     was_hit: AtomicBool,
 }
 
-impl<T> Place<T> {
+impl<T> Tracked<T> {
     #[inline]
     pub(super) fn hit(&self) -> &T {
         // Loading first keeps a hot entry's cache line clean.
@@ -62,7 +62,7 @@ impl<T> SegmentedLru<T> {
     }
 
     #[inline]
-    pub(super) fn peek(&self, id: u64) -> Option<&Place<T>> {
+    pub(super) fn peek(&self, id: u64) -> Option<&Tracked<T>> {
         self.segments[PROBATION].peek(&id).or_else(|| self.segments[PROTECTED].peek(&id))
     }
 
@@ -104,6 +104,6 @@ impl<T> SegmentedLru<T> {
 
     fn add(&mut self, segment: usize, id: u64, value: T, size: usize) {
         self.sizes[segment] += size;
-        self.segments[segment].put(id, Place { value, size, was_hit: AtomicBool::new(false) });
+        self.segments[segment].put(id, Tracked { value, size, was_hit: AtomicBool::new(false) });
     }
 }

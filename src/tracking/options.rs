@@ -8,12 +8,6 @@ use crate::{Error, ErrorKind, Result};
 const LEAST_BYTES: usize = 4 << 10;
 
 /// The limits of a client-side cache, for [`Client::cached`](crate::Client::cached).
-///
-/// ```
-/// use std::time::Duration;
-///
-/// let options = keyway::CacheOptions::new().max_bytes(16 << 20).max_age(Duration::from_secs(10));
-/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct CacheOptions {

@@ -20,13 +20,13 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::CacheStats;
-use super::eviction::{PER_PLACE, Place, SegmentedLru};
+use super::eviction::{PER_PLACE, SegmentedLru, Tracked};
 use crate::command::Request;
 use crate::connection::BatchError;
 
 /// What an entry takes beyond its command and reply: its place with an id and list pointers, a
 /// reference count, and the allocator's headers.
-const PER_ENTRY: usize = size_of::<Place<Entry>>() + 24 + 88;
+const PER_ENTRY: usize = size_of::<Tracked<Entry>>() + 24 + 88;
 
 /// What each of its keys takes: a hash in the entry, and a pair in a B-tree node that is half full.
 const PER_KEY: usize = 8 + 40;

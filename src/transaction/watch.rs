@@ -24,12 +24,6 @@ const BACKOFF: Backoff = Backoff::millis(2, 64);
 ///
 /// By default it tries until the client's `timeout` has passed. The pause between attempts is
 /// random, and doubles from about 2 ms to at most 64 ms.
-///
-/// ```
-/// use std::time::Duration;
-///
-/// let retries = keyway::Retries::default().attempts(3).timeout(Duration::from_millis(200));
-/// ```
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct Retries {

@@ -13,14 +13,6 @@ use crate::{FromReply, Reader, Result};
 
 /// One entry from a [`Consumer`](super::Consumer), which has an example. Unless it is acknowledged,
 /// it comes again.
-///
-/// ```no_run
-/// # async fn run(mut jobs: keyway::patterns::Consumer) -> keyway::Result<()> {
-/// let job = jobs.next().await?;
-/// let fields: Vec<(String, String)> = job.fields()?;
-/// job.ack().await?;
-/// # Ok(()) }
-/// ```
 #[must_use = "an entry that is not acknowledged is delivered again"]
 pub struct Delivery {
     pub(super) group: Arc<ConsumerGroup>,

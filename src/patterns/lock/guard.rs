@@ -13,15 +13,6 @@ use crate::{Client, Error, ErrorKind, Result};
 
 /// Holds a [`Lock`](super::Lock), which has an example, and keeps extending its lease. Dropping it
 /// releases the lock in the background, which [`Client::close`] waits for.
-///
-/// ```no_run
-/// # async fn run(lock: keyway::patterns::Lock) -> keyway::Result<()> {
-/// if let Some(guard) = lock.try_acquire().await? {
-///     println!("writing under token {}", guard.token());
-///     guard.release().await?;
-/// }
-/// # Ok(()) }
-/// ```
 #[must_use = "dropping the guard releases the lock"]
 pub struct LockGuard {
     token: u64,

@@ -7,6 +7,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::layout::{Block, Keys};
+use super::request::Words;
 use super::table::{UNKNOWN, find};
 use super::typed::decoder_for;
 use super::{Command, Fanout, Flags, Request, Spec};
@@ -117,7 +118,11 @@ impl Cmd {
         if request.spec.flags.contains(Flags::UNKNOWN) {
             return request;
         }
-        let words = request.words();
+        let (mut places, mut words) = (SmallVec::<[_; 12]>::new(), Words::new());
+        for place in request.args.refs() {
+            places.push(place);
+            words.push(request.args.get(place));
+        }
         let spec = subcommand(request.spec, &words).unwrap_or(request.spec);
         let mut keys = spec.keys.positions(&words).peekable();
         let needs_primary = spec.keys.needs_primary(&words);
@@ -129,7 +134,8 @@ impl Cmd {
         // read has to be fresh for.
         let steerable = spec.fanout == Fanout::One && !spec.flags.contains(Flags::READ_ONLY);
         if keys.peek().is_some() || !steerable {
-            request.mark_keys(keys);
+            request.keys.clear();
+            keys.map_while(|at| places.get(at)).for_each(|key| request.keys.push(*key));
         }
         if needs_primary {
             request.on_primary();

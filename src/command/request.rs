@@ -139,6 +139,7 @@ impl Request {
     }
 
     /// The digest of an EVALSHA that [`inline_script`](Self::inline_script) can rewrite.
+    #[inline]
     pub(crate) fn script_sha(&self) -> Option<&[u8]> {
         self.extras.as_ref()?.source.as_ref()?;
         self.args.iter().nth(1)

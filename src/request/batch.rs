@@ -55,7 +55,7 @@ impl NodeBatches {
     /// So many are found sooner by looking at each.
     const FEW: usize = 8;
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn to(&mut self, route: Route<'_>) -> &mut NodeBatch {
         let node = &route.target.node;
         let near = self

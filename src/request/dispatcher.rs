@@ -43,11 +43,14 @@ impl Dispatcher {
     }
 
     /// Called when `request` ran on a primary or may have, before its caller resumes.
-    #[inline]
+    #[inline(always)]
     pub(super) fn wrote(&self, request: &Request) {
-        if !request.flags.contains(Flags::WRITE) {
-            return;
+        if request.flags.contains(Flags::WRITE) {
+            self.note_write(request);
         }
+    }
+
+    fn note_write(&self, request: &Request) {
         if let Some(observers) = self.observers.get() {
             observers.load().iter().filter_map(Weak::upgrade).for_each(|it| it.wrote(request));
         }

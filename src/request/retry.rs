@@ -96,7 +96,9 @@ pub(super) enum Remedy {
 /// Whether `frame` ends its call. This much of [`decide`] is all that a first attempt needs.
 #[inline(always)]
 pub(super) fn is_final(frame: &Bytes, doubts_absence: bool) -> bool {
-    resp::error_text(frame).is_none() && !(doubts_absence && says_absent(frame))
+    // The usual first byte spares a closer look.
+    (frame.starts_with(b"$") || resp::error_text(frame).is_none())
+        && !(doubts_absence && says_absent(frame))
 }
 
 pub(super) fn decide(attempt: Attempt<'_>, reply: Reply<'_>) -> RetryDecision {

@@ -98,6 +98,7 @@ impl Args {
         self.count
     }
 
+    #[inline]
     pub(crate) fn refs(&self) -> impl Iterator<Item = ArgRef> + '_ {
         let mut next = 0;
         (0..self.count).map(move |_| {

@@ -34,7 +34,7 @@ impl Scanner {
     ///
     /// Until a frame is found, each call must pass the same bytes and any that followed them. A
     /// leading attribute belongs to its frame. After an error the stream is beyond repair.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn scan(&mut self, buf: &[u8]) -> Result<Option<usize>> {
         if self.at == 0 {
             (self.wanted, self.embedded_push) = (0, false);

@@ -152,7 +152,8 @@ impl Cluster {
 
     /// Waits until every replica that is up has applied all that its primary has written so far.
     pub async fn sync(&self) {
-        for primary in self.primaries().await {
+        // A dead primary stays in the map until the news of its successor has spread.
+        for primary in self.primaries().await.into_iter().filter(Node::is_up) {
             for replica in self.replicas_of(&primary).await.into_iter().filter(Node::is_up) {
                 replica.catch_up_with(&primary).await;
             }

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy, sink};
 use tokio::net::TcpStream;
@@ -15,6 +16,9 @@ use super::rules::{Direction, Rule};
 /// Chunks held for each direction before the sender feels back-pressure: at most 64 MiB.
 const BACKLOG: usize = 4096;
 const CHUNK: usize = 16 * 1024;
+
+/// A timer may fire this late without costing the link any bandwidth.
+const TIMER_SLACK: Duration = Duration::from_millis(2);
 
 /// What has become of a connection. It only ever moves down this list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,6 +87,7 @@ impl Link<'_> {
             let mut tail = Vec::new();
             while let Some((arrived, chunk)) = queued.recv().await {
                 self.hold(direction, arrived).await;
+                self.carry(direction, chunk.len()).await;
                 let cut = self.judge(direction, &mut tail, &chunk);
                 let passing = cut.as_ref().map_or(chunk.len(), |(passing, _)| *passing);
                 // If the peer has gone, the other pump ends the link once its last words are out.
@@ -119,17 +124,34 @@ impl Link<'_> {
 
     /// Waits out the direction's delay and pause, following changes to them.
     async fn hold(&self, direction: Direction, arrived: Instant) {
-        let mut paces = self.shared.paces.subscribe();
+        let (mut paces, luck) = (self.shared.paces.subscribe(), fastrand::f64());
         loop {
             let pace = paces.borrow_and_update()[direction as usize];
-            let paused = self.number < pace.paused;
-            if !paused && arrived.elapsed() >= pace.delay {
+            let (paused, delay) =
+                (self.number < pace.paused, pace.delay + pace.jitter.mul_f64(luck));
+            if !paused && arrived.elapsed() >= delay {
                 return;
             }
             tokio::select! {
                 _ = paces.changed() => {}
-                () = tokio::time::sleep(pace.delay.saturating_sub(arrived.elapsed())), if !paused => {}
+                () = tokio::time::sleep_until(arrived + delay), if !paused => {}
             }
+        }
+    }
+
+    /// Waits until a link of the direction's bandwidth would have carried `bytes`.
+    async fn carry(&self, direction: Direction, bytes: usize) {
+        let Some(bandwidth) = self.shared.paces.borrow()[direction as usize].bandwidth else {
+            return;
+        };
+        let done = {
+            let busy_until = &mut self.shared.busy_until.lock()[direction as usize];
+            let start = (*busy_until).max(Instant::now() - TIMER_SLACK);
+            *busy_until = start + Duration::from_secs_f64(bytes as f64 / bandwidth as f64);
+            *busy_until
+        };
+        if done > Instant::now() {
+            tokio::time::sleep_until(done).await;
         }
     }
 }

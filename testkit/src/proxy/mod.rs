@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use self::link::Fate;
 use self::rules::{Cut, Pace, Rules};
@@ -49,6 +50,8 @@ struct Shared {
     rules: Mutex<Rules>,
     /// Indexed by [`Direction`].
     paces: watch::Sender<[Pace; 2]>,
+    /// When each direction's limited link will have carried what it has been given.
+    busy_until: Mutex<[Instant; 2]>,
     links: Mutex<Vec<watch::Sender<Fate>>>,
     accepted: AtomicUsize,
 }
@@ -71,6 +74,7 @@ impl Proxy {
             target: Mutex::new(loopback(target)),
             rules: Mutex::default(),
             paces: watch::Sender::default(),
+            busy_until: Mutex::new([Instant::now(); 2]),
             links: Mutex::default(),
             accepted: AtomicUsize::new(0),
         });
@@ -116,6 +120,25 @@ impl Proxy {
     /// Delivers one direction's bytes this long after they arrive.
     pub fn delay(&self, direction: Direction, delay: Duration) {
         self.shared.paces.send_modify(|paces| paces[direction as usize].delay = delay);
+    }
+
+    /// Adds a random time, up to `most`, to one direction's delay. Bytes keep their order.
+    pub fn jitter(&self, direction: Direction, most: Duration) {
+        self.shared.paces.send_modify(|paces| paces[direction as usize].jitter = most);
+    }
+
+    /// Delays each direction by half of `round_trip`.
+    pub fn round_trip(&self, round_trip: Duration) {
+        self.delay(Direction::Requests, round_trip / 2);
+        self.delay(Direction::Replies, round_trip / 2);
+    }
+
+    /// Lets so many bytes a second pass in one direction, on all connections together. The proxy
+    /// still takes bytes faster than that, as one with large buffers does.
+    pub fn limit_bandwidth(&self, direction: Direction, bytes_a_second: u64) {
+        assert!(bytes_a_second > 0, "to let nothing pass, use `pause`");
+        let bandwidth = Some(bytes_a_second);
+        self.shared.paces.send_modify(|paces| paces[direction as usize].bandwidth = bandwidth);
     }
 
     /// Holds one direction's bytes, losing none, until [`Proxy::resume`].
@@ -180,7 +203,7 @@ impl Proxy {
         rule
     }
 
-    /// Removes every delay, pause and rule. Connections that have gone silent stay so.
+    /// Removes every delay, limit, pause and rule. Connections that have gone silent stay so.
     pub fn heal(&self) {
         *self.shared.rules.lock() = Rules::default();
         self.shared.paces.send_replace(Default::default());

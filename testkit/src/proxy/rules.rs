@@ -57,6 +57,10 @@ impl Rule {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Pace {
     pub(super) delay: Duration,
+    /// The most that is added to the delay at random.
+    pub(super) jitter: Duration,
+    /// In bytes a second.
+    pub(super) bandwidth: Option<u64>,
     /// How many connections are paused, counting from the first that was accepted.
     pub(super) paused: usize,
 }

@@ -92,3 +92,19 @@ async fn only_new_connections_are_repointed() {
     assert_eq!(working_client(&proxy).await.call(["GET", "k"]).await.unwrap(), "v");
     assert!(old.call(["GET", "k"]).await.unwrap().is_nil());
 }
+
+#[tokio::test]
+async fn connections_share_a_limited_link_and_jitter_keeps_their_bytes_in_order() {
+    let server = Server::start().await;
+    let proxy = Proxy::start(server.addr()).await;
+    proxy.limit_bandwidth(Direction::Replies, 1_000_000);
+    proxy.jitter(Direction::Replies, Duration::from_millis(20));
+    let text: String = (0..25_000).map(|number| format!("{number:06}")).collect();
+    let echo = async || {
+        let mut client = Connection::open(proxy.addr()).await.unwrap();
+        assert!(client.call(["ECHO", &text]).await.unwrap().text() == text);
+    };
+    let started = Instant::now();
+    tokio::join!(echo(), echo());
+    assert!(started.elapsed() >= Duration::from_millis(290));
+}

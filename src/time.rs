@@ -7,6 +7,10 @@ use tokio::time::Instant;
 /// Stands for "no limit" where an `Instant` is needed.
 pub(crate) const FOR_EVER: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
 
+/// After this process has been paused, timers fire before the replies that came meanwhile are read.
+/// So a silence is judged only after this much more.
+pub(crate) const LAST_LOOK: Duration = Duration::from_millis(2);
+
 /// `start + wait`, for a wait of any length.
 #[inline]
 pub(crate) fn after(start: Instant, wait: Duration) -> Instant {
@@ -23,6 +27,9 @@ pub(crate) struct Backoff {
 impl Backoff {
     /// Between attempts for a caller who is waiting.
     pub(crate) const CALL: Self = Self::millis(2, 50);
+
+    /// Between a client's attempts on a server that is in trouble, for all its callers together.
+    pub(crate) const SERVER: Self = Self::millis(2, 200);
 
     pub(crate) const fn millis(first: u64, longest: u64) -> Self {
         Self { first: Duration::from_millis(first), longest: Duration::from_millis(longest) }

@@ -11,6 +11,7 @@ mod mapper;
 mod parse;
 mod settings;
 mod tls;
+mod transport;
 mod validate;
 
 pub use credentials::Credentials;
@@ -22,5 +23,6 @@ pub use tls::Tls;
 
 pub use self::choices::{Consistency, Protocol, ReadFrom};
 pub use self::settings::Config;
+pub(crate) use self::transport::CustomStream;
 pub use self::validate::IntoConfig;
 pub(crate) use self::validate::validate;

@@ -1,12 +1,16 @@
 //! `Config`, with a method for each setting. They cannot fail: ranges are checked on connecting.
 
+use std::io;
 use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::choices::{Consistency, Protocol, ReadFrom};
 use super::credentials::{Credentials, Login, ProviderError};
 use super::limits::Limits;
 use super::mapper::Mapper;
 use super::tls::Tls;
+use super::transport::TransportHook;
 use crate::Address;
 
 /// Where the servers are and how to talk to them.
@@ -37,6 +41,7 @@ pub struct Config {
     pub(crate) replicas: Vec<Address>,
     pub(crate) direct: bool,
     mapper: Option<Mapper>,
+    pub(crate) transport: Option<TransportHook>,
 
     pub(crate) login: Login,
     /// Log in only where the server insists.
@@ -87,6 +92,7 @@ impl Config {
             replicas: Vec::new(),
             direct: false,
             mapper: None,
+            transport: None,
             login: Login::None,
             login_on_demand: false,
             tls: None,
@@ -186,6 +192,32 @@ impl Config {
     /// [`replicas`](Self::replicas) are dialled as given. The hook must not block.
     pub fn address_mapper(self, map: impl Fn(Address) -> Address + Send + Sync + 'static) -> Self {
         Self { mapper: Some(Mapper::new(map)), ..self }
+    }
+
+    /// Opens the byte stream to each server with `open`, instead of dialling it: through a tunnel, or
+    /// with another TLS stack. If [`tls`](Self::tls) is set too, it runs on top of that stream.
+    ///
+    /// Return the `io::Error` of a failed connect as it is, since `ConnectionRefused` tells keyway
+    /// that the server is gone. Socket options, such as `TCP_NODELAY` and keepalive, are yours to set.
+    ///
+    /// ```
+    /// use keyway::Config;
+    /// use tokio::net::TcpStream;
+    ///
+    /// // A local tunnel forwards each port to the server that has the same one.
+    /// let config = "redis://db.internal".parse::<Config>()?.transport(|server| async move {
+    ///     let stream = TcpStream::connect(("127.0.0.1", server.port().unwrap_or(6379))).await?;
+    ///     stream.set_nodelay(true)?;
+    ///     Ok(stream)
+    /// });
+    /// # Ok::<(), keyway::Error>(())
+    /// ```
+    pub fn transport<F, S>(self, open: impl Fn(Address) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = io::Result<S>> + Send + 'static,
+        S: AsyncRead + AsyncWrite + Send + 'static,
+    {
+        Self { transport: Some(TransportHook::new(open)), ..self }
     }
 
     /// The ACL user. It goes with the password, or with a provider that names no user itself.
@@ -289,13 +321,14 @@ impl Config {
         /// The deadline of a call, retries included; 5 s by default. A blocking command gets its
         /// block time on top.
         timeout, get_timeout: Duration;
-        /// The time allowed for DNS, TCP, TLS and the handshake together; 2 s by default.
+        /// The time allowed for DNS, TCP, TLS and the handshake together; 2 s by default. The round
+        /// trips of a distant server come on top.
         connect_timeout, get_connect_timeout: Duration;
         /// How long a connection may owe a reply before its node is avoided and checked; 250 ms by
-        /// default.
+        /// default. A server whose replies usually take longer gets about twice its usual time.
         stall_timeout, get_stall_timeout: Duration;
-        /// How long a connection may owe a reply and make no progress before it is replaced; 3 s by
-        /// default.
+        /// How long a connection may owe a reply and make no progress before a new one is tried in
+        /// its place; 3 s by default.
         watchdog, get_watchdog: Duration;
         /// How long a connection may be idle before it is checked with PING; 5 s by default.
         ping_interval, get_ping_interval: Duration;
@@ -306,8 +339,8 @@ impl Config {
         /// Connections to each node that blocking commands and watched transactions may hold at
         /// once; 256 by default.
         max_leases, get_max_leases: usize;
-        /// Bytes that may wait to be sent on a connection before callers wait for room; 32 MiB by
-        /// default.
+        /// Bytes that may be unanswered on a connection before further calls wait unsent; 32 MiB
+        /// by default.
         max_queued_bytes, get_max_queued_bytes: usize;
         /// Bounds on what a server may send. It sets all three, also those that the URL gave.
         limits, get_limits: Limits;

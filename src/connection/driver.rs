@@ -12,9 +12,10 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::time::Instant;
 
 use super::dial::{ServerHello, Transport};
+use super::queue::Queue;
 use super::read_buffer::ReadBuffer;
 use super::shared::{ConnectionKind, Shared};
-use super::watchdog::Watchdog;
+use super::watchdog::{Watchdog, unresponsive};
 use crate::resp::{self, Output};
 use crate::{Error, ErrorKind, Result};
 
@@ -28,15 +29,20 @@ const MOST_WOKEN: usize = 128;
 /// With more, the cost of each write does.
 const FEW: usize = 64;
 
-pub(super) struct Driver<'a> {
-    shared: &'a Shared,
-    socket: Transport,
-    read_buffer: ReadBuffer,
-    output: Output,
+/// A socket, with what is on its way in and out.
+pub(super) struct SocketEnds {
+    pub(super) socket: Transport,
+    pub(super) read_buffer: ReadBuffer,
+    pub(super) output: Output,
     /// Bytes that the socket has taken.
     pub(super) written: u64,
+}
+
+pub(super) struct Driver<'a> {
+    shared: &'a Shared,
+    ends: SocketEnds,
     must_flush: bool,
-    watchdog: Watchdog,
+    pub(super) watchdog: Watchdog,
     replies: Vec<Bytes>,
     messages: Vec<Bytes>,
     /// Callers with an answer who have not been woken yet, and how many to wake at a time.
@@ -48,15 +54,12 @@ pub(super) struct Driver<'a> {
 
 impl<'a> Driver<'a> {
     pub(super) fn new(shared: &'a Shared, socket: Transport, hello: &ServerHello) -> Self {
-        let config = shared.connector.dialer.config();
+        let read_buffer = ReadBuffer::new(shared.connector.dialer.config().limits);
         Self {
             shared,
-            socket,
-            read_buffer: ReadBuffer::new(config.limits),
-            output: Output::default(),
-            written: 0,
+            ends: SocketEnds { socket, read_buffer, output: Output::default(), written: 0 },
             must_flush: false,
-            watchdog: Watchdog::new(config, hello),
+            watchdog: Watchdog::new(shared, hello),
             replies: Vec::new(),
             messages: Vec::new(),
             answered: Vec::new(),
@@ -71,38 +74,46 @@ impl<'a> Driver<'a> {
         queue.driver = None;
         // tokio runs a woken task straight after its waker, so without this yield every caller
         // would get a write of its own. A lone caller is not delayed.
-        if !self.yielded && queue.has_output() && queue.has_company() {
+        if !self.yielded && queue.wire.has_output() && queue.waiters.len() > 1 {
             return self.yield_now(cx);
         }
-        let sent =
-            if self.output.has_remaining() { 0 } else { queue.take_output(&mut self.output) };
+        let mut now = Instant::now();
+        self.fill_wire(&mut queue, now);
+        let is_writing = self.ends.output.has_remaining();
+        // The runtime may not have noticed yet that the server has closed a socket that was idle.
+        let is_closing = !is_writing
+            && queue.wire.has_output()
+            && now - self.watchdog.progress > self.watchdog.stall_limit
+            && queue.wire.oldest_is_unwritten(self.ends.written)
+            && self.ends.socket.has_input();
+        let mut sent = 0;
+        if queue.wire.has_output() && !is_writing && !is_closing {
+            sent = queue.wire.take_output(&mut self.ends.output, now);
+            queue.flushed += sent as u64;
+        }
         let was_waiting_for_us =
-            self.output.has_remaining() && queue.oldest_is_unwritten(self.written);
+            self.ends.output.has_remaining() && queue.wire.oldest_is_unwritten(self.ends.written);
         drop(queue);
         if sent > 0 {
             self.shared.listener.sent(sent);
         }
 
-        let before = self.written;
+        let before = self.ends.written;
         if let Poll::Ready(Err(cause)) = self.poll_write(cx) {
             // One TLS write can take many system calls, and reports only the error of the last.
-            if self.socket.is_tls() {
-                self.written += self.output.remaining() as u64;
+            if self.ends.socket.is_tls() {
+                self.ends.written += std::mem::take(&mut self.ends.output).len() as u64;
             }
             // What the server said before it closed is still worth having.
-            self.read(cx)?;
+            self.read(cx, &mut now)?;
             return Poll::Ready(Err(lost(cause)));
         }
-        let mut progress = was_waiting_for_us && self.written > before;
-        let mut busy = !self.answered.is_empty();
-        if !busy {
-            let reads = self.read(cx)?;
-            progress |= reads > 0;
-            busy = reads == READS;
+        if was_waiting_for_us && self.ends.written > before {
+            self.watchdog.progress(self.shared, now, 0);
         }
-        if progress {
-            self.watchdog.progress(self.shared, Instant::now());
-        }
+        let listens = self.answered.is_empty();
+        let reads = if listens { self.read(cx, &mut now)? } else { READS };
+        let mut busy = reads == READS;
 
         // Waking a share of the callers, writing their next commands and only then waking the
         // rest keeps several batches in flight, so that client and server do not take turns.
@@ -112,24 +123,55 @@ impl<'a> Driver<'a> {
 
         let mut queue = self.shared.queue.lock();
         match queue.close_request {
-            Some(_) if queue.severed => return Poll::Ready(Err(Watchdog::unresponsive())),
-            Some(_) if queue.awaited().next().is_none() => return Poll::Ready(Ok(())),
+            Some(_) if queue.severed => return Poll::Ready(Err(unresponsive())),
+            Some(_) if !queue.is_awaited() => return Poll::Ready(Ok(())),
             _ => {}
         }
+        if !busy && !queue.outbox.is_empty() {
+            self.fill_wire(&mut queue, now);
+            busy =
+                !self.answered.is_empty() || queue.close_request.is_some() && !queue.is_awaited();
+        }
         let due = self.watchdog.due(self.shared, &queue);
-        busy |= queue.has_output() && !self.output.has_remaining();
+        let awaits_input = is_closing && reads == 0;
+        busy |= queue.wire.has_output() && !self.ends.output.has_remaining() && !awaits_input;
         if !busy {
             queue.driver = Some(cx.waker().clone());
         }
         drop(queue);
         if self.watchdog.poll_until(cx, due).is_ready() {
-            if !self.watchdog.tend(self.shared)? {
+            if !self.watchdog.tend(self.shared, listens)? {
                 return Poll::Ready(Ok(()));
             }
             busy = true;
         }
         self.yielded = false;
         if busy { self.yield_now(cx) } else { Poll::Pending }
+    }
+
+    /// Gives up the socket.
+    pub(super) fn finish(self) -> SocketEnds {
+        let Self { mut ends, answered, .. } = self;
+        answered.into_iter().for_each(Waker::wake);
+        if ends.socket.is_custom() {
+            // It may have passed on more than it has admitted to.
+            ends.written += ends.output.len() as u64;
+        }
+        ends
+    }
+
+    #[inline]
+    fn fill_wire(&mut self, queue: &mut Queue, now: Instant) {
+        let is_waiting = !queue.outbox.is_empty();
+        // On an exclusive connection a late reply may be a blocking command's.
+        if self.shared.kind == ConnectionKind::Pooled {
+            queue.wire.pacing.review(now, self.watchdog.stall_limit, is_waiting);
+        }
+        if is_waiting {
+            queue.fill_wire(now, &mut self.answered);
+            self.share = self.share.max(self.answered.len().min(MOST_WOKEN));
+            self.shared.load.store(queue.load(), Relaxed);
+        }
     }
 
     fn yield_now<T>(&mut self, cx: &mut Context<'_>) -> Poll<T> {
@@ -139,35 +181,40 @@ impl<'a> Driver<'a> {
     }
 
     fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        while self.output.has_remaining() {
-            let count = if self.output.chunk().len() == self.output.remaining() {
-                let count = ready!(Pin::new(&mut self.socket).poll_write(cx, self.output.chunk()))?;
-                self.output.advance(count);
+        let SocketEnds { socket, output, written, .. } = &mut self.ends;
+        while output.has_remaining() {
+            let count = if output.chunk().len() == output.remaining() {
+                let count = ready!(Pin::new(&mut *socket).poll_write(cx, output.chunk()))?;
+                output.advance(count);
                 count
             } else {
-                ready!(pin!(self.socket.write_buf(&mut self.output)).poll(cx))?
+                ready!(pin!(socket.write_buf(output)).poll(cx))?
             };
             if count == 0 {
                 return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
             }
-            self.written += count as u64;
+            *written += count as u64;
             self.must_flush = true;
         }
         if self.must_flush {
-            ready!(Pin::new(&mut self.socket).poll_flush(cx))?;
+            ready!(Pin::new(socket).poll_flush(cx))?;
             self.must_flush = false;
         }
         Poll::Ready(Ok(()))
     }
 
     /// Reads what has arrived and hands it out. Returns the number of reads that gave bytes.
-    fn read(&mut self, cx: &mut Context<'_>) -> Result<usize> {
+    fn read(&mut self, cx: &mut Context<'_>, now: &mut Instant) -> Result<usize> {
         let (listener, subscribed) =
             (&self.shared.listener, self.shared.kind == ConnectionKind::Subscriber);
         if subscribed && listener.poll_ready(cx).is_pending() {
             return Ok(0);
         }
         let reads = self.collect(cx);
+        if !matches!(reads, Ok(0)) {
+            *now = Instant::now();
+            self.watchdog.progress(self.shared, *now, self.replies.len());
+        }
         if !self.messages.is_empty() {
             if subscribed {
                 listener.sift(&self.messages, &mut self.replies);
@@ -181,21 +228,22 @@ impl<'a> Driver<'a> {
             }
         }
         if !self.replies.is_empty() {
-            self.deliver()?;
+            self.deliver(*now)?;
         }
         reads
     }
 
     fn collect(&mut self, cx: &mut Context<'_>) -> Result<usize> {
+        let SocketEnds { socket, read_buffer, .. } = &mut self.ends;
         for reads in 0..READS {
-            if self.read_buffer.poll_fill(cx, &mut self.socket).map_err(lost)?.is_pending() {
+            if read_buffer.poll_fill(cx, socket).map_err(lost)?.is_pending() {
                 return Ok(reads);
             }
-            while let Some(frame) = self.read_buffer.next_frame()? {
+            while let Some(frame) = read_buffer.next_frame()? {
                 if self.shared.is_message(&frame) {
                     self.messages.push(frame);
                 } else {
-                    if self.read_buffer.saw_embedded_push() {
+                    if read_buffer.saw_embedded_push() {
                         self.messages.extend(resp::embedded_pushes(&frame));
                     }
                     self.replies.push(frame);
@@ -205,21 +253,24 @@ impl<'a> Driver<'a> {
         Ok(READS)
     }
 
-    fn deliver(&mut self) -> Result<()> {
+    fn deliver(&mut self, now: Instant) -> Result<()> {
         let mut queue = self.shared.queue.lock();
-        let (callers, was_full) = (queue.load(), queue.is_full());
-        let delivered = self
-            .replies
-            .drain(..)
-            .try_for_each(|frame| queue.deliver(frame, self.written, &mut self.answered));
+        let (callers, was_full) = (queue.wire.load(), queue.is_full());
+        let Queue { wire, waiters, .. } = &mut *queue;
+        let had_overdue_write = wire.overdue_end > 0;
+        let delivered = (self.replies.drain(..)).try_for_each(|frame| {
+            wire.deliver(frame, self.ends.written, waiters, &mut self.answered)
+        });
+        let latency = wire.delivered(now);
         self.shared.load.store(queue.load(), Relaxed);
         let has_room_again = was_full && !queue.is_full();
-        let had_overdue_write = queue.overdue_end > 0;
-        if had_overdue_write && !queue.owes_before(queue.overdue_end) {
-            queue.overdue_end = 0;
-            self.shared.overdue.store(false, Relaxed);
+        if had_overdue_write {
+            self.shared.overdue.store(queue.wires().any(|wire| wire.overdue_end > 0), Relaxed);
         }
         drop(queue);
+        if let Some(latency) = latency.filter(|_| self.shared.kind != ConnectionKind::Exclusive) {
+            self.watchdog.stall_limit = self.shared.round_trip.record(latency);
+        }
         if has_room_again || had_overdue_write {
             self.shared.changed.notify_waiters();
         }
@@ -237,15 +288,6 @@ impl<'a> Driver<'a> {
     }
 }
 
-impl Drop for Driver<'_> {
-    fn drop(&mut self) {
-        if self.shared.queue.lock().load() > 0 {
-            self.socket.reset_on_close();
-        }
-        self.answered.drain(..).for_each(Waker::wake);
-    }
-}
-
-fn lost(cause: io::Error) -> Error {
+pub(super) fn lost(cause: io::Error) -> Error {
     Error::new(ErrorKind::Connection, format!("the connection was lost: {cause}"))
 }

@@ -5,17 +5,25 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::Waker;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
+use tokio::time::{Instant, sleep_until};
 
-use super::batch::{SendOptions, SubmitError};
+use super::batch::{BatchWriter, Routing, SendOptions, SubmitError};
 use super::dial::ServerHello;
-use super::queue::{BatchWriter, CloseRequest, ConnectionState, Queue};
+use super::outbox::UnsentBatch;
+use super::queue::{CloseRequest, ConnectionState, Queue};
 use super::reconnect;
 use super::reply_future::ReplyFuture;
+use super::round_trip::RoundTrip;
 use super::shared::{ConnectionKind, Connector, Listener, Shared};
-use crate::topology::Identity;
+use super::watchdog::unresponsive;
+use super::wire::Wire;
+use super::write_order::Hold;
+use crate::time::Backoff;
+use crate::topology::{Id, Identity};
 use crate::{Address, Error, NodeStats};
 
 /// The owner's handle. Nothing is dialled before the first use; dropping it lets the calls in
@@ -29,48 +37,135 @@ impl Connection {
         kind: ConnectionKind,
         listener: Arc<dyn Listener>,
     ) -> Self {
-        let cap = if kind == ConnectionKind::Subscriber {
-            1
-        } else {
-            connector.dialer.config().max_queued_bytes
-        };
+        let config = connector.dialer.config();
+        let cap = if kind == ConnectionKind::Subscriber { 1 } else { config.max_queued_bytes };
+        let wire = Wire::new(&connector.write_order, &connector.abandoned);
         Self(Arc::new(Shared {
             address: address.clone(),
             kind,
             connector: connector.clone(),
             listener,
-            queue: Mutex::new(Queue::new(cap, connector.abandoned.clone())),
+            round_trip: connector.dialer.round_trip(address),
+            queue: Mutex::new(Queue::new(wire, cap, config)),
             load: AtomicUsize::new(0),
             responsive: AtomicBool::new(true),
             overdue: AtomicBool::new(false),
+            has_foreign_callers: AtomicBool::new(false),
             changed: Notify::new(),
             wanted: Notify::new(),
         }))
     }
 
-    /// Queues the commands that `fill` adds, to be written together. `waker`, if given, is woken
-    /// by the answer without the future having been polled.
+    /// Takes a call's commands, which `fill` adds, and sends them together as soon as it can. The
+    /// `hold` lasts until then. `waker`, if given, is woken by the answer without the future having
+    /// been polled.
     #[inline]
-    pub(crate) fn submit(
+    pub(crate) fn enqueue(
         &self,
-        options: SendOptions,
+        options: &SendOptions,
+        hold: Option<Box<Hold>>,
         waker: Option<&Waker>,
         fill: impl FnOnce(&mut BatchWriter<'_>),
-    ) -> Result<ReplyFuture, SubmitError> {
+    ) -> ReplyFuture {
         let mut queue = self.0.queue.lock();
-        if let Err(refused) = queue.admits(options.identity) {
+        if hold.is_some() || !queue.lets_through(options) {
             drop(queue);
-            self.react_to(&refused, options.identity);
-            return Err(refused);
+            return self.leave_in_outbox(*options, hold, waker, fill);
         }
-        let waiter = queue.append(options, waker, fill);
+        // The question costs time, and so many callers would have shown if any were foreign.
+        let may_be_foreign = queue.wire.load() < 16 || self.0.has_foreign_callers.load(Relaxed);
+        let waiter = queue.send(options, waker, fill);
+        let mut reply = self.hand_to_driver(queue, waiter);
+        if may_be_foreign {
+            self.time_if_foreign(&mut reply, options, waker);
+        }
+        reply
+    }
+
+    #[inline(never)]
+    fn leave_in_outbox(
+        &self,
+        options: SendOptions,
+        hold: Option<Box<Hold>>,
+        waker: Option<&Waker>,
+        fill: impl FnOnce(&mut BatchWriter<'_>),
+    ) -> ReplyFuture {
+        let Shared { connector, round_trip, listener, .. } = &*self.0;
+        let sequence = options.sequence.unwrap_or_else(|| connector.write_order.next_sequence());
+        let mut batch = UnsentBatch::new(options, sequence, fill);
+        batch.hold = hold;
+        let (waiter, is_open) = self.0.edit(|queue, wakers| {
+            let is_open = matches!(queue.state, ConnectionState::Open(_));
+            if options.routing == Routing::Replica && !is_open {
+                let wait = round_trip.stall_limit() + round_trip.dial_time();
+                batch.expires = batch.expires.min(Instant::now() + wait);
+            }
+            // While nothing can be sent, the connection's task has only its timer to set.
+            if (is_open && !queue.stalled)
+                || queue.next_expiry().is_none_or(|at| batch.expires < at)
+            {
+                wakers.extend(queue.driver.take());
+            }
+            (queue.defer(sequence, batch, waker, wakers), is_open)
+        });
+        if !self.is_responsive() {
+            listener.stalled();
+        }
+        if !is_open {
+            self.want();
+        }
+        let mut reply = ReplyFuture::new(self.0.clone(), waiter);
+        self.time_if_foreign(&mut reply, &options, waker);
+        reply
+    }
+
+    /// The connection's task ends calls at their deadlines, but only while its runtime is running.
+    fn time_if_foreign(
+        &self,
+        reply: &mut ReplyFuture,
+        options: &SendOptions,
+        waker: Option<&Waker>,
+    ) {
+        if Handle::try_current().is_ok_and(|own| own.id() != self.0.connector.runtime.id()) {
+            self.0.has_foreign_callers.store(true, Relaxed);
+            // If that task is running, it is first, and knows more about the cause.
+            reply.timer = Some(Box::pin(sleep_until(options.deadline + Backoff::CALL.longest)));
+            waker.into_iter().for_each(Waker::wake_by_ref);
+        }
+    }
+
+    #[inline]
+    fn hand_to_driver(&self, mut queue: MutexGuard<'_, Queue>, waiter: usize) -> ReplyFuture {
         self.0.load.store(queue.load(), Relaxed);
         let driver = queue.driver.take();
         drop(queue);
         if let Some(driver) = driver {
             driver.wake();
         }
-        Ok(ReplyFuture::new(self.0.clone(), waiter))
+        ReplyFuture::new(self.0.clone(), waiter)
+    }
+
+    /// Sends commands of keyway's own, if the socket can take them now. They pass the outbox.
+    /// Also says which socket that is.
+    pub(crate) fn submit(
+        &self,
+        options: SendOptions,
+        fill: impl FnOnce(&mut BatchWriter<'_>),
+    ) -> Result<(ReplyFuture, Id), SubmitError> {
+        let mut queue = self.0.queue.lock();
+        if let Err(refused) = queue.admits(options.identity) {
+            drop(queue);
+            self.react_to(&refused, options.identity);
+            return Err(refused);
+        }
+        let (waiter, socket) = (queue.send(&options, None, fill), queue.wire.socket);
+        Ok((self.hand_to_driver(queue, waiter), socket))
+    }
+
+    /// Hands back the waiting calls for the slots that have moved in this `version` of the routing
+    /// table, which is about to be published.
+    pub(crate) fn recall(&self, version: u32, has_moved: &impl Fn(u16) -> bool) {
+        self.0.edit(|queue, callers| queue.recall(version, has_moved, callers));
     }
 
     /// What `submit` would say now, for a caller whose batch is costly to prepare.
@@ -100,19 +195,15 @@ impl Connection {
 
     /// Completes once the writes that are overdue now have been answered, or their socket given up.
     pub(crate) async fn overdue_writes_end(&self) {
-        let socket_of = |queue: &Queue| match &queue.state {
-            ConnectionState::Open(hello) => Some(hello.socket),
-            _ => None,
+        let overdue = |wire: &Wire| (wire.socket, wire.overdue_end);
+        let awaited: Vec<_> = self.0.queue.lock().wires().map(overdue).collect();
+        let owes = |wire: &Wire| {
+            awaited.iter().any(|&(socket, end)| socket == wire.socket && !wire.has_answered(end))
         };
-        let mut awaited = None;
         loop {
             let changed = self.changed();
-            {
-                let queue = self.0.queue.lock();
-                let (socket, end) = *awaited.get_or_insert((socket_of(&queue), queue.overdue_end));
-                if socket != socket_of(&queue) || !queue.owes_before(end) {
-                    return;
-                }
+            if !self.0.queue.lock().wires().any(owes) {
+                return;
             }
             changed.await;
         }
@@ -162,7 +253,7 @@ impl Connection {
         }
     }
 
-    /// Batches that await their replies.
+    /// Batches that wait to be sent or answered.
     #[inline]
     pub(crate) fn load(&self) -> usize {
         self.0.load.load(Relaxed)
@@ -178,7 +269,11 @@ impl Connection {
         let queue = self.0.queue.lock();
         stats.commands += queue.flushed;
         stats.queued_calls += queue.load();
-        stats.queued_bytes += queue.charged;
+        stats.queued_bytes += queue.wire.charged + queue.outbox.bytes;
+    }
+
+    pub(crate) fn round_trip(&self) -> &RoundTrip {
+        &self.0.round_trip
     }
 
     pub(crate) fn address(&self) -> &Address {
@@ -207,6 +302,10 @@ impl Connection {
     /// Gives up on the calls in flight if the server is not answering them.
     pub(crate) fn sever_if_stalled(&self) {
         self.0.request_close(CloseRequest::Sever, |queue| queue.stalled);
+        if !self.0.queue.lock().draining.is_empty() {
+            let cause = unresponsive().with_node(self.address());
+            self.0.update(|queue, callers| queue.close_draining(None, &cause, callers));
+        }
     }
 
     /// Closes the socket now, whatever is in flight.
@@ -235,8 +334,11 @@ impl Connection {
     pub(crate) async fn ended(&self) {
         loop {
             let changed = self.changed();
-            if matches!(self.0.queue.lock().state, ConnectionState::Ended(_)) {
-                return;
+            {
+                let queue = self.0.queue.lock();
+                if matches!(queue.state, ConnectionState::Ended(_)) && queue.draining.is_empty() {
+                    return;
+                }
             }
             changed.await;
         }

@@ -1,30 +1,27 @@
-//! What callers and the driver share: bytes to write, and who waits for which reply.
+//! What callers and the driver share under one lock: the connection's state, its outbox and its wire.
 //!
-//! `pending` mirrors the order on the wire. A caller that leaves gives up its waiter, never its
-//! place in that order.
+//! While all is well the outbox is empty, and a batch is encoded straight onto the wire. Callers to
+//! wake are collected in `callers`, to be woken outside the lock.
 
-use std::collections::VecDeque;
-use std::mem;
-use std::sync::Arc;
 use std::task::Waker;
 
-use bytes::{Buf, Bytes};
-use slab::Slab;
 use tokio::time::Instant;
 
-use super::abandoned::{Abandoned, RemoteSocket};
-use super::batch::{BatchError, BatchReply, SendOptions, SubmitError};
+use super::batch::{BatchError, BatchWriter, Routing, SendOptions, SubmitError};
 use super::dial::ServerHello;
-use super::on_stall::OnStall;
-use crate::resp::{Args, Output};
-use crate::topology::Identity;
-use crate::{Error, ErrorKind};
+use super::outbox::{Outbox, Place, UnsentBatch};
+use super::waiters::{WaiterState, Waiters};
+use super::wire::Wire;
+use super::write_order::Sequence;
+use crate::topology::{Id, Identity};
+use crate::{Config, Error, ErrorKind};
 
-/// What a batch is charged beyond its bytes, so that the cap also bounds the bookkeeping.
-const OVERHEAD: usize = size_of::<PendingBatch>() + size_of::<Waiter>();
+/// Bytes that are taken for one write. What is taken can no longer be recalled.
+pub(super) const WRITE_SIZE: usize = 128 << 10;
 
-/// Bookkeeping for more batches than this is freed when the connection falls idle.
-const KEPT: usize = 1024;
+pub(crate) const NOT_ANSWERING: &str = "the server is not answering earlier commands";
+const DIALLING: &str = "still connecting";
+const OVERLOADED: &str = "the server is too far behind to answer in time, so this was not sent";
 
 pub(super) enum ConnectionState {
     Unused,
@@ -51,128 +48,57 @@ pub(super) struct Queue {
     pub(super) rejected: bool,
     pub(super) stalled: bool,
     /// The connection is logging in again, which it must do alone.
-    pub(super) held: bool,
+    pub(super) logging_in: bool,
     pub(super) parked: bool,
     pub(super) failed_dials: u64,
-    /// Present while the driver sleeps.
+    /// Present while the connection's task sleeps.
     pub(super) driver: Option<Waker>,
-    /// No waiting batch expires before this.
-    pub(super) earliest: Option<Instant>,
-    output: Output,
-    /// Commands in `output`.
-    unflushed: usize,
     /// Commands ever handed to the driver.
     pub(super) flushed: u64,
-    /// Bytes ever queued for this socket.
-    appended: u64,
-    /// Where the last write ends among those bytes, and the last whose caller may have left.
-    writes_end: u64,
-    pub(super) overdue_end: u64,
-    abandoned: Arc<Abandoned>,
-    /// The newest of its entries that this socket has dealt with.
-    abandoned_seen: u64,
-    /// Where each unanswered CLIENT KILL starts, and what it kills.
-    kills: VecDeque<(u64, RemoteSocket)>,
-    pending: VecDeque<PendingBatch>,
-    waiters: Slab<Waiter>,
-    /// The charge for everything in `pending`, and its cap.
-    pub(super) charged: usize,
+    pub(super) waiters: Waiters,
+    pub(super) outbox: Outbox,
+    pub(super) wire: Wire,
+    /// Of the sockets that were replaced while callers still waited on them.
+    pub(super) draining: Vec<Wire>,
+    /// Routing tables older than this one give the server slots that it has lost.
+    table_version: u32,
+    /// The most that may be charged to the wire.
     cap: usize,
-}
-
-pub(super) struct PendingBatch {
-    /// `None` once the caller has had its answer or has left.
-    waiter: Option<usize>,
-    replies: usize,
-    /// Where its bytes lie in the socket's stream.
-    start: u64,
-    size: usize,
-    pub(super) deadline: Instant,
-    pub(super) on_stall: OnStall,
-}
-
-struct Waiter {
-    state: WaiterState,
-    waker: Option<Waker>,
-    answer: BatchReply,
-}
-
-impl Waiter {
-    #[inline]
-    fn new(state: WaiterState, waker: Option<Waker>) -> Self {
-        Self { state, waker, answer: BatchReply::default() }
-    }
-}
-
-#[derive(PartialEq)]
-enum WaiterState {
-    Waiting,
-    Answered,
-    Abandoned,
-}
-
-/// Commands that are written together and answered together.
-pub(crate) struct BatchWriter<'a> {
-    output: &'a mut Output,
-    commands: usize,
-    writes: bool,
-    state: &'a ConnectionState,
-}
-
-impl BatchWriter<'_> {
-    /// The hello of the socket that it goes out on.
-    pub(crate) fn hello(&self) -> Option<&ServerHello> {
-        if let ConnectionState::Open(hello) = self.state { Some(hello) } else { None }
-    }
-
-    /// Says that it has an effect, and so must not run after the socket has been given up.
-    #[inline]
-    pub(crate) fn mark_as_write(&mut self) {
-        self.writes = true;
-    }
-
-    #[inline]
-    pub(crate) fn push(&mut self, command: &Args) {
-        self.output.push(command);
-        self.commands += 1;
-    }
+    fail_fast: bool,
 }
 
 pub(super) fn closed() -> Error {
     Error::new(ErrorKind::Connection, "the client closed the connection")
 }
 
-// The callers' side.
+fn rerouted() -> BatchError {
+    BatchError::Recalled(Error::new(ErrorKind::Connection, "the primary changed"))
+}
+
 impl Queue {
-    pub(super) fn new(cap: usize, abandoned: Arc<Abandoned>) -> Self {
+    pub(super) fn new(wire: Wire, cap: usize, config: &Config) -> Self {
         Self {
             state: ConnectionState::Unused,
             close_request: None,
             severed: false,
             rejected: false,
             stalled: false,
-            held: false,
+            logging_in: false,
             parked: false,
             failed_dials: 0,
             driver: None,
-            earliest: None,
-            output: Output::default(),
-            unflushed: 0,
             flushed: 0,
-            appended: 0,
-            writes_end: 0,
-            overdue_end: 0,
-            abandoned,
-            abandoned_seen: 0,
-            kills: VecDeque::new(),
-            pending: VecDeque::new(),
-            waiters: Slab::new(),
-            charged: 0,
+            waiters: Waiters::default(),
+            outbox: Outbox::default(),
+            wire,
+            draining: Vec::new(),
+            table_version: 0,
             cap,
+            fail_fast: config.fail_fast,
         }
     }
 
-    /// Nothing is queued behind a stall: what was never sent can still go to another node.
+    /// Whether the wire can take a batch for the server with this `identity`.
     #[inline]
     pub(super) fn admits(&self, identity: Identity) -> Result<(), SubmitError> {
         match &self.state {
@@ -180,280 +106,274 @@ impl Queue {
             ConnectionState::Open(hello) if !identity.is_met_by(hello.identity) => {
                 Err(SubmitError::Stranger)
             }
-            ConnectionState::Open(_) if self.close_request.is_some() || self.held => {
+            ConnectionState::Open(_) if self.close_request.is_some() || self.logging_in => {
                 Err(SubmitError::Dialling)
             }
             ConnectionState::Open(_) if self.is_full() => Err(SubmitError::Full),
             ConnectionState::Open(_) => Ok(()),
             ConnectionState::Unused | ConnectionState::Dialling => Err(SubmitError::Dialling),
             ConnectionState::Down(cause) => Err(SubmitError::Down(cause.clone())),
-            ConnectionState::Ended(cause) => Err(SubmitError::Ended(cause.clone())),
+            ConnectionState::Ended(_) => Err(SubmitError::Ended),
         }
+    }
+
+    /// Whether a call's batch has no reason to wait in the outbox.
+    #[inline]
+    pub(super) fn lets_through(&self, options: &SendOptions) -> bool {
+        self.outbox.is_empty()
+            && !self.wire.pacing.is_on
+            && self.wire.output.len() < WRITE_SIZE
+            && (options.sequence.is_none() || self.wire.order().is_empty())
+            && !self.is_outdated(options)
+            && self.admits(options.identity).is_ok()
+    }
+
+    #[inline]
+    fn is_outdated(&self, options: &SendOptions) -> bool {
+        matches!(options.routing, Routing::Primary { version, .. } if version < self.table_version)
     }
 
     /// The batch that crosses the cap is still taken, or a large one could wait for ever.
     #[inline]
     pub(super) fn is_full(&self) -> bool {
-        self.charged >= self.cap
+        self.wire.charged >= self.cap
     }
 
     #[inline]
     pub(super) fn load(&self) -> usize {
-        self.pending.len()
+        self.wire.load() + self.outbox.len()
     }
 
+    pub(super) fn wires(&self) -> impl Iterator<Item = &Wire> {
+        self.draining.iter().chain([&self.wire])
+    }
+
+    /// Puts a batch on the wire, and gives its waiter.
     #[inline]
-    pub(super) fn append(
+    pub(super) fn send(
         &mut self,
-        options: SendOptions,
+        options: &SendOptions,
         waker: Option<&Waker>,
         fill: impl FnOnce(&mut BatchWriter<'_>),
     ) -> usize {
-        if self.abandoned.newest() != self.abandoned_seen && !options.alone {
-            self.kill_abandoned(options);
-        }
-        // In READONLY mode a primary that has become a replica, perhaps an empty one, would go on
-        // answering reads instead of redirecting them.
-        if let ConnectionState::Open(ServerHello { readonly: Some(readonly), .. }) = &mut self.state
-            && options.primary_only == Some(*readonly)
-        {
-            *readonly = !*readonly;
-            let switch = Args::of([if *readonly { "READONLY" } else { "READWRITE" }]);
-            self.append_for(None, options, |batch| batch.push(&switch));
-        }
-        let waiter = self.waiters.insert(Waiter::new(WaiterState::Waiting, waker.cloned()));
-        self.append_for(Some(waiter), options, fill);
-        if self.earliest.is_none_or(|earliest| options.deadline < earliest) {
-            self.earliest = Some(options.deadline);
-        }
+        let waiter = self.waiters.add(WaiterState::Sent, waker);
+        self.wire.append(waiter, options, fill);
         waiter
     }
 
-    #[cold]
-    fn kill_abandoned(&mut self, options: SendOptions) {
-        let ConnectionState::Open(hello) = &self.state else { return };
-        for socket in self.abandoned.since(&mut self.abandoned_seen, hello.run_id()) {
-            self.kills.push_back((self.appended, socket));
-            self.append_for(None, options, |batch| batch.push(&socket.kill_command()));
-        }
-    }
-
-    #[inline]
-    pub(super) fn append_for(
+    /// Puts a batch in the outbox, and gives its waiter.
+    pub(super) fn defer(
         &mut self,
-        waiter: Option<usize>,
-        options: SendOptions,
-        fill: impl FnOnce(&mut BatchWriter<'_>),
-    ) {
-        let before = self.output.remaining();
-        let mut batch = BatchWriter {
-            output: &mut self.output,
-            commands: 0,
-            writes: false,
-            state: &self.state,
+        sequence: Sequence,
+        batch: Box<UnsentBatch>,
+        waker: Option<&Waker>,
+        callers: &mut Vec<Waker>,
+    ) -> usize {
+        let options = batch.options;
+        let place = (sequence, self.waiters.add(WaiterState::InOutbox(sequence), waker));
+        self.outbox.insert(place, batch);
+        let outdated = self.is_outdated(&options).then(rerouted);
+        if let Some(why) = outdated.or_else(|| self.refusal(options.routing)) {
+            self.hand_back(place, why, callers);
+        }
+        place.1
+    }
+
+    /// Why a batch should not wait, in the state that the connection is in.
+    fn refusal(&self, routing: Routing) -> Option<BatchError> {
+        let is_impatient = self.fail_fast || routing == Routing::Replica;
+        let refuses = match &self.state {
+            _ if self.close_request == Some(CloseRequest::Retire) => true,
+            ConnectionState::Ended(_) => true,
+            ConnectionState::Down(cause) => is_impatient || cause.is_misconfiguration(),
+            ConnectionState::Open(_) => is_impatient && self.stalled,
+            ConnectionState::Unused | ConnectionState::Dialling => false,
         };
-        fill(&mut batch);
-        let BatchWriter { commands: replies, writes, .. } = batch;
-        let size = self.output.remaining() - before;
-        let SendOptions { deadline, on_stall, .. } = options;
-        self.pending.push_back(PendingBatch {
-            waiter,
-            replies,
-            start: self.appended,
-            size,
-            deadline,
-            on_stall,
-        });
-        self.unflushed += replies;
-        self.appended += size as u64;
-        self.charged += size + OVERHEAD;
-        if writes {
-            self.writes_end = self.appended;
+        refuses.then(|| BatchError::Unsent(self.obstacle()))
+    }
+
+    /// What keeps the outbox from being sent.
+    fn obstacle(&self) -> Error {
+        let message = match &self.state {
+            ConnectionState::Down(cause) | ConnectionState::Ended(cause) => return cause.clone(),
+            _ if self.close_request == Some(CloseRequest::Retire) => return closed(),
+            ConnectionState::Open(_) if self.stalled => NOT_ANSWERING,
+            ConnectionState::Open(_) if self.close_request.is_some() || self.logging_in => DIALLING,
+            ConnectionState::Open(_) if self.is_full() => {
+                "too many bytes are queued for the server"
+            }
+            ConnectionState::Open(_) => OVERLOADED,
+            ConnectionState::Unused | ConnectionState::Dialling => DIALLING,
+        };
+        Error::new(ErrorKind::Connection, message)
+    }
+
+    /// Hands back the batches that should not wait, after a change of state.
+    pub(super) fn review_outbox(&mut self, callers: &mut Vec<Waker>) {
+        if let Some(why) = self.refusal(Routing::Replica) {
+            let all = self.refusal(Routing::Named).is_some();
+            for place in self.outbox.places(|options| all || options.routing == Routing::Replica) {
+                self.hand_back(place, why.clone(), callers);
+            }
         }
     }
 
-    /// Whether the server has yet to answer something before `end` in the socket's stream.
-    #[inline]
-    pub(super) fn owes_before(&self, end: u64) -> bool {
-        self.pending.front().is_some_and(|oldest| oldest.start < end)
+    /// Answers an unsent batch. Later writes to its keys wait until its caller has dealt with that.
+    fn hand_back(
+        &mut self,
+        place @ (sequence, waiter): Place,
+        why: BatchError,
+        callers: &mut Vec<Waker>,
+    ) {
+        let Some(mut batch) = self.outbox.remove(place) else { return };
+        if !matches!(why, BatchError::Shed(_)) {
+            let hold = || self.wire.order().hold(sequence, batch.key_writes().map(|it| it.0));
+            let fresh = batch.hold.is_none().then(hold).flatten();
+            self.waiters.get(waiter).answer.hold = fresh.or(batch.hold.take());
+        }
+        self.waiters.answer(waiter, Some(why), callers);
     }
 
-    /// Notes that a caller has left without its answer. Says whether a write is unanswered.
-    pub(super) fn note_departure(&mut self) -> bool {
-        let owes_write = self.owes_before(self.writes_end);
-        if owes_write {
-            self.overdue_end = self.writes_end;
+    /// Moves batches from the outbox to the wire, as far as the server is ready for them.
+    pub(super) fn fill_wire(&mut self, now: Instant, callers: &mut Vec<Waker>) {
+        while self.wire.output.len() < WRITE_SIZE
+            && let Some((place, batch)) = self.outbox.first()
+        {
+            let (wire, options) = (&self.wire, batch.options);
+            let left = options.deadline.saturating_duration_since(now);
+            let why = match self.admits(options.identity) {
+                Err(SubmitError::Stranger) => {
+                    self.reject();
+                    BatchError::Stranger
+                }
+                Err(_) => return,
+                Ok(()) if left.is_zero() => BatchError::Shed(self.obstacle()),
+                Ok(()) if wire.pacing.sheds(left, options.timeout) => {
+                    BatchError::Shed(Error::new(ErrorKind::Unavailable, OVERLOADED))
+                }
+                Ok(()) if wire.order().blocks(batch.key_writes(), wire.socket) => {
+                    BatchError::OutOfTurn(wire.socket)
+                }
+                Ok(()) => {
+                    let commands = wire.in_flight() + batch.commands;
+                    if wire.load() > 0 && !wire.pacing.allows(now, commands, options.timeout) {
+                        return;
+                    }
+                    let Some(mut batch) = self.outbox.remove(place) else { return };
+                    self.waiters.get(place.1).state = WaiterState::Sent;
+                    self.wire.append(place.1, &options, |writer| batch.move_into(writer));
+                    continue;
+                }
+            };
+            self.hand_back(place, why, callers);
         }
+    }
+
+    /// Has the socket closed because it leads to a stranger. The connection is then down until the
+    /// next dial.
+    pub(super) fn reject(&mut self) {
+        self.rejected = true;
+        self.close_request = self.close_request.max(Some(CloseRequest::Recycle));
         self.give_up_if_closing();
-        owes_write
+    }
+
+    /// When the next call runs out of time.
+    #[inline]
+    pub(super) fn next_expiry(&self) -> Option<Instant> {
+        match (self.wire.earliest, self.outbox.next_expiry()) {
+            (Some(sent), Some((unsent, _))) => Some(sent.min(unsent)),
+            (sent, unsent) => sent.or(unsent.map(|(at, _)| at)),
+        }
+    }
+
+    /// Answers the calls that have run out of time.
+    pub(super) fn expire(&mut self, now: Instant, callers: &mut Vec<Waker>) {
+        self.wire.expire(now, &mut self.waiters, callers);
+        self.give_up_if_closing();
+        while let Some((at, place)) = self.outbox.next_expiry().filter(|(at, _)| *at <= now) {
+            let is_early = self.outbox.get(place).is_some_and(|it| at < it.options.deadline);
+            let why = if is_early { BatchError::Unsent } else { BatchError::Shed };
+            self.hand_back(place, why(self.obstacle()), callers);
+        }
+    }
+
+    /// Answers one call as out of time, for a caller that has a timer of its own.
+    pub(super) fn expire_one(&mut self, waiter: usize, cause: Error) {
+        if let WaiterState::InOutbox(sequence) = self.waiters.get(waiter).state {
+            self.hand_back((sequence, waiter), BatchError::Shed(cause), &mut Vec::new());
+        }
+        for wire in self.draining.iter_mut().chain([&mut self.wire]) {
+            wire.expire_one(waiter, &mut self.waiters);
+        }
+    }
+
+    /// Hands back what was routed here for a slot that `has_moved` in this `version` of the routing
+    /// table, and keeps later writes from overtaking those in flight.
+    pub(super) fn recall(
+        &mut self,
+        version: u32,
+        has_moved: &impl Fn(u16) -> bool,
+        callers: &mut Vec<Waker>,
+    ) {
+        self.table_version = self.table_version.max(version);
+        self.wire.enter_writes();
+        let (why, is_misrouted) = (rerouted(), |options: &SendOptions| match options.routing {
+            Routing::Primary { slot, .. } => slot.is_none_or(has_moved),
+            _ => false,
+        });
+        for place in self.outbox.places(is_misrouted) {
+            self.hand_back(place, why.clone(), callers);
+        }
+    }
+
+    /// Notes that the caller of `waiter` has gone. What it leaves behind is to be dropped outside
+    /// the lock.
+    pub(super) fn abandon(&mut self, waiter: usize) -> impl Sized + use<> {
+        let left = self.waiters.abandon(waiter);
+        let unsent = match left.state {
+            WaiterState::InOutbox(sequence) => self.outbox.remove((sequence, waiter)),
+            WaiterState::Sent => {
+                self.draining.iter_mut().chain([&mut self.wire]).for_each(Wire::note_departure);
+                self.give_up_if_closing();
+                None
+            }
+            WaiterState::Answered | WaiterState::Abandoned => None,
+        };
+        (left, unsent)
+    }
+
+    /// Whether a caller still waits for a reply on the socket.
+    pub(super) fn is_awaited(&self) -> bool {
+        self.wire.awaited(&self.waiters).next().is_some()
     }
 
     /// A caller's next command may be queued elsewhere before the driver has closed the socket.
     pub(super) fn give_up_if_closing(&mut self) {
-        if self.close_request.is_some() && (self.severed || self.awaited().next().is_none()) {
-            self.give_up();
+        if self.close_request.is_some() && (self.severed || !self.is_awaited()) {
+            self.wire.give_up();
         }
     }
 
-    /// Has the server told to close the socket, if a write on it could still run.
-    fn give_up(&mut self) {
-        if self.owes_before(self.writes_end)
-            && let ConnectionState::Open(hello) = &mut self.state
-            && let Some(client_id) = hello.client_id.take()
-            && hello.run_id() != hello.socket
-            && !hello.fragile
-        {
-            self.abandoned.add(RemoteSocket { process: hello.run_id(), client_id });
-        }
+    /// Answers everybody on the socket, which took `written` bytes and went.
+    pub(super) fn close_wire(&mut self, cause: &Error, written: u64, callers: &mut Vec<Waker>) {
+        self.take_wire().close(cause, written, &mut self.waiters, callers);
     }
 
-    #[inline]
-    pub(super) fn claim(&mut self, key: usize, waker: &Waker) -> Option<BatchReply> {
-        let waiter = &mut self.waiters[key];
-        if waiter.state == WaiterState::Answered {
-            return Some(self.waiters.remove(key).answer);
-        }
-        if !waiter.waker.as_ref().is_some_and(|known| known.will_wake(waker)) {
-            waiter.waker = Some(waker.clone());
-        }
-        None
+    pub(super) fn take_wire(&mut self) -> Wire {
+        (self.stalled, self.logging_in) = (false, false);
+        self.wire.take()
     }
 
-    pub(super) fn abandon(&mut self, key: usize) {
-        let waiter = &mut self.waiters[key];
-        if waiter.state == WaiterState::Answered {
-            self.waiters.remove(key);
-        } else {
-            *waiter = Waiter::new(WaiterState::Abandoned, None);
-        }
-    }
-}
-
-// The driver's side. Callers to wake are collected, to be woken outside the lock.
-impl Queue {
-    /// Whether anybody but the author of the newest batch is using the connection.
-    #[inline]
-    pub(super) fn has_company(&self) -> bool {
-        self.waiters.len() > 1
-    }
-
-    #[inline]
-    pub(super) fn has_output(&self) -> bool {
-        self.unflushed > 0
-    }
-
-    /// Trades the queued bytes for an empty buffer, and says how many commands they hold.
-    #[inline]
-    pub(super) fn take_output(&mut self, empty: &mut Output) -> usize {
-        mem::swap(&mut self.output, empty);
-        self.flushed += self.unflushed as u64;
-        mem::take(&mut self.unflushed)
-    }
-
-    /// Gives a reply to the oldest batch. A reply that no written command asked for comes back.
-    #[inline]
-    pub(super) fn deliver(
+    /// Answers everybody on the replaced `socket`, or on all such.
+    pub(super) fn close_draining(
         &mut self,
-        frame: Bytes,
-        written: u64,
-        callers: &mut Vec<Waker>,
-    ) -> Result<(), Bytes> {
-        let Some(oldest) = self.pending.front_mut().filter(|oldest| oldest.start < written) else {
-            return Err(frame);
-        };
-        oldest.replies -= 1;
-        if let Some(waiter) = oldest.waiter.map(|key| &mut self.waiters[key])
-            && waiter.state == WaiterState::Waiting
-        {
-            if oldest.replies > 0 && waiter.answer.frames.is_empty() {
-                waiter.answer.frames.reserve_exact(oldest.replies + 1);
-            }
-            waiter.answer.frames.push(frame);
-        } else if let Some(&(_, socket)) = self.kills.front().filter(|it| it.0 == oldest.start) {
-            self.kills.pop_front();
-            self.abandoned.settle(socket, &frame);
-        }
-        if oldest.replies == 0 {
-            self.charged -= oldest.size + OVERHEAD;
-            oldest.answer(&mut self.waiters, None, callers);
-            self.pending.pop_front();
-        }
-        Ok(())
-    }
-
-    /// Answers the batches for which `why` gives a reason. Their replies will be read and dropped.
-    pub(super) fn release(
-        &mut self,
-        callers: &mut Vec<Waker>,
-        mut why: impl FnMut(&PendingBatch) -> Option<BatchError>,
-    ) {
-        for pending in self.pending.iter_mut().filter(|pending| pending.waiter.is_some()) {
-            if let Some(error) = why(pending) {
-                pending.answer(&mut self.waiters, Some(error), callers);
-            }
-        }
-        self.earliest = self.awaited().map(|pending| pending.deadline).min();
-    }
-
-    /// The batches whose callers are still waiting.
-    pub(super) fn awaited(&self) -> impl Iterator<Item = &PendingBatch> {
-        let waits = |key: usize| self.waiters[key].state == WaiterState::Waiting;
-        self.pending.iter().filter(move |pending| pending.waiter.is_some_and(waits))
-    }
-
-    /// Whether the server still lacks part of the oldest batch after `written` bytes.
-    pub(super) fn oldest_is_unwritten(&self, written: u64) -> bool {
-        self.pending.front().is_some_and(|oldest| oldest.start + oldest.size as u64 > written)
-    }
-
-    /// Answers everybody after the socket took `written` bytes and went.
-    pub(super) fn reset(&mut self, cause: &Error, written: u64, callers: &mut Vec<Waker>) {
-        self.give_up();
-        let garbled = self
-            .pending
-            .front()
-            .filter(|_| cause.kind() == ErrorKind::Protocol)
-            .map(|oldest| oldest.start);
-        self.release(callers, |pending| {
-            Some(match pending.start {
-                start if start >= written => BatchError::Unsent(cause.clone()),
-                start if Some(start) == garbled => BatchError::Garbled(cause.clone()),
-                _ => BatchError::Lost(cause.clone()),
-            })
-        });
-        self.pending = VecDeque::new();
-        self.output = Output::default();
-        (self.unflushed, self.appended, self.charged) = (0, 0, 0);
-        (self.writes_end, self.overdue_end, self.abandoned_seen) = (0, 0, 0);
-        self.kills.clear();
-        (self.stalled, self.held) = (false, false);
-        self.driver = None;
-    }
-
-    pub(super) fn shrink(&mut self) {
-        self.pending.shrink_to(KEPT);
-        if self.waiters.capacity() > KEPT {
-            self.waiters.shrink_to_fit();
-        }
-    }
-}
-
-impl PendingBatch {
-    #[inline]
-    fn answer(
-        &mut self,
-        waiters: &mut Slab<Waiter>,
-        error: Option<BatchError>,
+        socket: Option<Id>,
+        cause: &Error,
         callers: &mut Vec<Waker>,
     ) {
-        let Some(key) = self.waiter.take() else { return };
-        let waiter = &mut waiters[key];
-        if waiter.state == WaiterState::Abandoned {
-            waiters.remove(key);
-        } else {
-            waiter.state = WaiterState::Answered;
-            waiter.answer.error = error;
-            callers.extend(waiter.waker.take());
+        let is_meant = |wire: &mut Wire| socket.is_none_or(|socket| socket == wire.socket);
+        for wire in self.draining.extract_if(.., is_meant) {
+            wire.close(cause, u64::MAX, &mut self.waiters, callers);
         }
     }
 }

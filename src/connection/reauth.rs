@@ -48,7 +48,7 @@ pub(super) async fn keep_logged_in(shared: &Arc<Shared>, hello: &ServerHello) ->
 async fn renew(shared: &Arc<Shared>, hello: &ServerHello) -> Result<Option<Instant>> {
     let (credentials, next) = shared.connector.dialer.credentials().await?;
     let Some(auth) = auth_commands(&credentials).into_iter().next() else { return Ok(next) };
-    let hold = |held| shared.update(|queue, _| queue.held = held);
+    let hold = |held| shared.update(|queue, _| queue.logging_in = held);
     hold(true);
     // Once a PING is answered, so is everything before it.
     if hello.answers_ping && ask(shared, &Args::of(["PING"])).await.is_none() {
@@ -75,7 +75,7 @@ async fn ask(shared: &Arc<Shared>, command: &Args) -> Option<Bytes> {
     let mut waiter = None;
     shared.update(|queue, wakers| {
         if !queue.stalled && queue.close_request.is_none() {
-            waiter = Some(queue.append(options, None, |batch| batch.push(command)));
+            waiter = Some(queue.send(&options, None, |batch| batch.push(command)));
             wakers.extend(queue.driver.take());
         }
     });

@@ -4,23 +4,37 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use tokio::time::Sleep;
+
 use super::batch::BatchReply;
 use super::shared::Shared;
-use crate::Address;
+use crate::{Address, Error, ErrorKind};
 
 pub(crate) struct ReplyFuture {
     connection: Arc<Shared>,
     waiter: Option<usize>,
+    /// The deadline, for a caller on another runtime than the connection's, which may not be running.
+    pub(super) timer: Option<Pin<Box<Sleep>>>,
 }
 
 impl ReplyFuture {
     #[inline]
     pub(super) fn new(connection: Arc<Shared>, waiter: usize) -> Self {
-        Self { connection, waiter: Some(waiter) }
+        Self { connection, waiter: Some(waiter), timer: None }
     }
 
     pub(crate) fn address(&self) -> &Address {
         &self.connection.address
+    }
+
+    #[cold]
+    fn poll_timer(&mut self, cx: &mut Context<'_>, waiter: usize) {
+        if self.timer.as_mut().is_some_and(|timer| timer.as_mut().poll(cx).is_ready()) {
+            let message =
+                "it was not sent; is the runtime that the client was made on still running?";
+            let cause = Error::new(ErrorKind::Connection, message);
+            self.connection.edit(|queue, _| queue.expire_one(waiter, cause));
+        }
     }
 }
 
@@ -30,7 +44,10 @@ impl Future for ReplyFuture {
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<BatchReply> {
         let Some(waiter) = self.waiter else { return Poll::Pending };
-        let Some(answer) = self.connection.queue.lock().claim(waiter, cx.waker()) else {
+        if self.timer.is_some() {
+            self.poll_timer(cx, waiter);
+        }
+        let Some(answer) = self.connection.queue.lock().waiters.claim(waiter, cx.waker()) else {
             return Poll::Pending;
         };
         self.waiter = None;

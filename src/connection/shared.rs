@@ -14,6 +14,8 @@ use super::abandoned::Abandoned;
 use super::dial::{Dialer, ServerHello};
 use super::queue;
 use super::queue::{CloseRequest, ConnectionState, Queue};
+use super::round_trip::RoundTrip;
+use super::write_order::WriteOrder;
 use crate::{Address, Config, Error, ErrorKind, Result, resp};
 
 /// Hears what happens on a connection besides replies. Called from the connection's task, so it
@@ -25,7 +27,10 @@ pub(crate) trait Listener: Send + Sync + 'static {
     /// The socket that was ready is gone. `cause` is `None` when that was asked for.
     fn closed(&self, _cause: Option<&Error>) {}
 
-    /// The server owes replies and has gone quiet.
+    /// A dial has failed.
+    fn dial_failed(&self, _cause: &Error) {}
+
+    /// The server owes replies and has gone quiet, or a call has to wait for a socket that was lost.
     fn stalled(&self) {}
 
     /// This many commands were handed to the socket.
@@ -49,6 +54,9 @@ pub(crate) trait Listener: Send + Sync + 'static {
 pub(crate) enum ConnectionKind {
     /// Shared by many callers: watched, pinged when idle and redialled for ever.
     Shared,
+    /// Like `Shared`, and it carries users' calls. A silent socket is kept for them until a new one
+    /// answers.
+    Pooled,
     /// Like `Shared`, but its listener says which frames are replies. It is full while any batch
     /// is in flight, its own PING included, so that the listener knows whose an error is.
     Subscriber,
@@ -61,6 +69,7 @@ pub(crate) enum ConnectionKind {
 pub(crate) struct Connector {
     pub(crate) dialer: Arc<Dialer>,
     pub(crate) abandoned: Arc<Abandoned>,
+    pub(crate) write_order: Arc<WriteOrder>,
     /// Tasks run where the client was made, whichever runtime first uses a connection.
     pub(crate) runtime: Handle,
 }
@@ -70,7 +79,8 @@ impl Connector {
         let runtime = Handle::try_current()
             .map_err(|_| Error::new(ErrorKind::Usage, "keyway needs a tokio runtime"))?;
         let dialer = Arc::new(Dialer::new(Arc::new(config))?);
-        Ok(Self { dialer, abandoned: Arc::new(Abandoned::new()), runtime })
+        let (abandoned, write_order) = (Arc::new(Abandoned::new()), Arc::new(WriteOrder::new()));
+        Ok(Self { dialer, abandoned, write_order, runtime })
     }
 }
 
@@ -79,15 +89,18 @@ pub(super) struct Shared {
     pub(super) kind: ConnectionKind,
     pub(super) connector: Connector,
     pub(super) listener: Arc<dyn Listener>,
+    pub(super) round_trip: Arc<RoundTrip>,
     pub(super) queue: Mutex<Queue>,
     /// Copies of the queue's figures, so that routing takes no lock.
     pub(super) load: AtomicUsize,
     pub(super) responsive: AtomicBool,
     /// A write whose caller has left may be unanswered.
     pub(super) overdue: AtomicBool,
+    /// A call has come from another runtime than the connection's.
+    pub(super) has_foreign_callers: AtomicBool,
     /// Tells callers that what the queue refused may now be taken, or never will.
     pub(super) changed: Notify,
-    /// Tells the task, between sockets, that it is to close or a caller is waiting.
+    /// Tells the task, between sockets, that a caller is waiting.
     pub(super) wanted: Notify,
 }
 
@@ -97,33 +110,46 @@ impl Shared {
         close_request: CloseRequest,
         applies: impl FnOnce(&mut Queue) -> bool,
     ) {
-        let mut queue = self.queue.lock();
-        if !applies(&mut queue) {
-            return;
+        let applied = self.edit(|queue, wakers| {
+            if !applies(queue) {
+                return false;
+            }
+            if matches!(queue.state, ConnectionState::Unused) {
+                queue.state = ConnectionState::Ended(queue::closed());
+            }
+            queue.severed |= close_request == CloseRequest::Sever;
+            queue.close_request = queue.close_request.max(Some(close_request));
+            queue.give_up_if_closing();
+            wakers.extend(queue.driver.take());
+            true
+        });
+        if applied && close_request == CloseRequest::Retire {
+            self.update(|_, _| {});
         }
-        if matches!(queue.state, ConnectionState::Unused) {
-            queue.state = ConnectionState::Ended(queue::closed());
-        }
-        queue.severed |= close_request == CloseRequest::Sever;
-        queue.close_request = queue.close_request.max(Some(close_request));
-        queue.give_up_if_closing();
-        let driver = queue.driver.take();
-        drop(queue);
-        driver.into_iter().for_each(Waker::wake);
-        self.wanted.notify_one();
     }
 
-    /// Changes the queue's state and tells everybody who depends on it.
-    pub(super) fn update(&self, change: impl FnOnce(&mut Queue, &mut Vec<Waker>)) {
-        let mut callers = Vec::new();
-        let mut queue = self.queue.lock();
-        change(&mut queue, &mut callers);
+    /// Changes the queue, and then wakes whoever `change` has added to its second argument.
+    pub(super) fn edit<T>(&self, change: impl FnOnce(&mut Queue, &mut Vec<Waker>) -> T) -> T {
+        let (mut wakers, mut queue) = (Vec::new(), self.queue.lock());
+        let outcome = change(&mut queue, &mut wakers);
         let down = matches!(queue.state, ConnectionState::Down(_) | ConnectionState::Ended(_));
         self.responsive.store(!down && !queue.stalled, Relaxed);
         self.load.store(queue.load(), Relaxed);
-        self.overdue.store(queue.overdue_end > 0, Relaxed);
+        self.overdue.store(queue.wires().any(|wire| wire.overdue_end > 0), Relaxed);
         drop(queue);
-        callers.into_iter().for_each(Waker::wake);
+        wakers.into_iter().for_each(Waker::wake);
+        outcome
+    }
+
+    /// Changes the connection's state, and tells everybody who depends on it.
+    pub(super) fn update(&self, change: impl FnOnce(&mut Queue, &mut Vec<Waker>)) {
+        self.edit(|queue, wakers| {
+            change(queue, wakers);
+            if !queue.outbox.is_empty() {
+                queue.review_outbox(wakers);
+                wakers.extend(queue.driver.take());
+            }
+        });
         self.changed.notify_waiters();
     }
 
@@ -134,14 +160,16 @@ impl Shared {
 
     #[cold]
     pub(super) fn abandon(&self, waiter: usize) {
-        let mut queue = self.queue.lock();
-        queue.abandon(waiter);
-        self.overdue.fetch_or(queue.note_departure(), Relaxed);
-        // A connection that is draining may have been waiting for this caller alone.
-        let driver = if queue.close_request.is_some() { queue.driver.take() } else { None };
-        drop(queue);
-        if let Some(driver) = driver {
-            driver.wake();
+        let (_left, is_draining) = self.edit(|queue, wakers| {
+            let left = queue.abandon(waiter);
+            // The socket, or the rest of the outbox, may have been waiting for this caller alone.
+            if queue.close_request.is_some() || (!queue.stalled && !queue.outbox.is_empty()) {
+                wakers.extend(queue.driver.take());
+            }
+            (left, !queue.draining.is_empty())
+        });
+        if is_draining {
+            self.changed.notify_waiters();
         }
     }
 }

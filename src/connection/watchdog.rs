@@ -1,9 +1,8 @@
-//! Everything on a connection that depends on time, served by one timer: callers' deadlines,
+//! Everything on an open socket that depends on time, served by one timer: callers' deadlines,
 //! stalls, dead sockets and the idle PING.
 
 use std::pin::Pin;
-use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::time::{Instant, Sleep, sleep_until};
@@ -13,153 +12,198 @@ use super::dial::ServerHello;
 use super::on_stall::OnStall;
 use super::queue::{CloseRequest, Queue};
 use super::shared::{ConnectionKind, Shared};
+use super::wire::PendingBatch;
 use crate::resp::Args;
+use crate::time::LAST_LOOK;
 use crate::topology::Identity;
-use crate::{Config, Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// How long an unused exclusive connection is kept for its next caller.
 const PARKING: Duration = Duration::from_secs(30);
 
+/// Bookkeeping for more batches than this is freed when the connection falls idle.
+const KEPT: usize = 1024;
+
+/// What a socket has taken may still be crossing a link as slow as this, in bytes a second.
+const SLOW_LINK: f64 = 500_000.0;
+
+/// Replies that pay for one read which left a stall and then ran here too.
+const REPLIES_PER_EXTRA_READ: usize = 40;
+
 pub(super) struct Watchdog {
     timer: Pin<Box<Sleep>>,
+    /// The timer has fired, and has been set again so that the socket is looked at first.
+    is_last_look: bool,
     /// When the server last sent bytes, or took bytes that it needed in order to answer.
-    progress: Instant,
+    pub(super) progress: Instant,
+    pub(super) stall_limit: Duration,
     stall: Option<Stall>,
-    stall_after: Duration,
+    /// The replies that have to come before reads may leave a stall promptly again.
+    debt: usize,
     dead_after: Duration,
     ping_after: Duration,
     /// What to send when idle. A proxy that cannot pass a PING on is left to TCP keepalive.
     ping: Option<Args>,
 }
 
+#[derive(Default)]
 struct Stall {
-    /// When the batches that are to [`OnStall::LeaveLater`] leave, until they have.
-    leave_at: Option<Instant>,
-    dead_at: Instant,
+    /// For how long it will have lasted when there is next something to do.
+    next: Duration,
+    /// How many batches have left.
+    left: usize,
+    /// Callers wait on a socket that may be dead.
+    is_suspect: bool,
+}
+
+fn crossing_time(batch: &PendingBatch) -> Duration {
+    Duration::from_secs_f64(batch.size as f64 / SLOW_LINK)
+}
+
+pub(super) fn unresponsive() -> Error {
+    Error::new(ErrorKind::Connection, "the server stopped answering, so the connection was closed")
 }
 
 impl Watchdog {
-    pub(super) fn new(config: &Config, hello: &ServerHello) -> Self {
-        let now = Instant::now();
-        let ping_after = config.ping_interval;
+    pub(super) fn new(shared: &Shared, hello: &ServerHello) -> Self {
+        let (now, config) = (Instant::now(), shared.connector.dialer.config());
         Self {
-            timer: Box::pin(sleep_until(now + ping_after)),
+            timer: Box::pin(sleep_until(now + config.ping_interval)),
+            is_last_look: false,
             progress: now,
+            stall_limit: shared.round_trip.stall_limit(),
             stall: None,
-            // On a long link, an ordinary round trip must not pass for a stall.
-            stall_after: config.stall_timeout.max(hello.round_trip * 3),
+            debt: 0,
             dead_after: config.watchdog,
-            ping_after,
+            ping_after: config.ping_interval,
             ping: hello.answers_ping.then(|| Args::of(["PING"])),
         }
     }
 
-    pub(super) fn unresponsive() -> Error {
-        Error::new(
-            ErrorKind::Connection,
-            "the server stopped answering, so the connection was closed",
-        )
+    /// Whether to try if a new socket gets an answer.
+    #[inline]
+    pub(super) fn suspects_socket(&self) -> bool {
+        self.stall.as_ref().is_some_and(|stall| stall.is_suspect)
     }
 
     #[inline]
-    pub(super) fn progress(&mut self, shared: &Shared, now: Instant) {
-        self.progress = now;
-        if self.stall.take().is_some() {
+    pub(super) fn progress(&mut self, shared: &Shared, now: Instant, replies: usize) {
+        if let Some(stall) = self.stall.take() {
+            if now - self.progress < self.stall_limit * OnStall::LONG_STALLS {
+                self.debt += stall.left * REPLIES_PER_EXTRA_READ;
+            }
             shared.update(|queue, _| queue.stalled = false);
         }
+        (self.progress, self.debt) = (now, self.debt.saturating_sub(replies));
     }
 
     /// When [`tend`](Self::tend) may next have something to do.
     #[inline]
     pub(super) fn due(&self, shared: &Shared, queue: &Queue) -> Instant {
-        let own = match &self.stall {
-            Some(stall) => stall.leave_at.map_or(stall.dead_at, |end| end.min(stall.dead_at)),
-            None if shared.kind == ConnectionKind::Exclusive => self.progress + PARKING,
-            None if queue.load() == 0 => self.progress + self.ping_after,
-            None => self.progress + self.stall_after,
+        let silence = match &self.stall {
+            Some(stall) => stall.next,
+            None if shared.kind == ConnectionKind::Exclusive => PARKING,
+            None if queue.wire.load() == 0 => self.ping_after,
+            None => self.stall_limit,
         };
-        queue.earliest.map_or(own, |deadline| deadline.min(own))
+        let own = self.progress + silence;
+        queue.next_expiry().map_or(own, |deadline| deadline.min(own))
     }
 
     /// A timer that is set too early is left alone: under load it fires a few times a second,
     /// instead of being moved for every batch.
     #[inline]
     pub(super) fn poll_until(&mut self, cx: &mut Context<'_>, due: Instant) -> Poll<()> {
-        if due < self.timer.deadline() || (self.timer.is_elapsed() && due > self.timer.deadline()) {
+        let (set, is_elapsed) = (self.timer.deadline(), self.timer.is_elapsed());
+        if (due < set && !self.is_last_look) || (is_elapsed && due > set) {
+            self.is_last_look = false;
             self.timer.as_mut().reset(due);
         }
-        self.timer.as_mut().poll(cx)
+        std::task::ready!(self.timer.as_mut().poll(cx));
+        self.poll_last_look(cx)
     }
 
-    /// Does what is due. Says whether the socket is still wanted, and fails when it is dead.
+    /// A timer that fires late shows that this process has not been listening.
     #[cold]
-    pub(super) fn tend(&mut self, shared: &Shared) -> Result<bool> {
+    fn poll_last_look(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let now = Instant::now();
-        let silence = now.saturating_duration_since(self.progress);
-        let mut callers = Vec::new();
-        let mut queue = shared.queue.lock();
-        if queue.earliest.is_some_and(|earliest| earliest <= now) {
-            queue.release(&mut callers, |pending| {
-                (pending.deadline <= now).then_some(BatchError::Expired)
-            });
-            if !callers.is_empty() {
-                shared.overdue.fetch_or(queue.note_departure(), Relaxed);
-            }
+        if std::mem::take(&mut self.is_last_look) || now - self.timer.deadline() <= LAST_LOOK {
+            return Poll::Ready(());
         }
-        let (mut stalls, mut verdict) = (false, Ok(true));
+        self.is_last_look = true;
+        self.timer.as_mut().reset(now + LAST_LOOK);
+        std::task::ready!(self.timer.as_mut().poll(cx));
+        self.poll_last_look(cx)
+    }
+
+    /// Does what is due. Silence is judged only if the driver `has_listened` just now. Says whether
+    /// the socket is still wanted, and fails when it is dead.
+    #[cold]
+    pub(super) fn tend(&mut self, shared: &Shared, has_listened: bool) -> Result<bool> {
+        let now = Instant::now();
+        shared.edit(|queue, callers| queue.expire(now, callers));
+        if !has_listened {
+            return Ok(true);
+        }
+        self.stall_limit = shared.round_trip.stall_limit();
+        let (silence, mut queue) = (now - self.progress, shared.queue.lock());
         if shared.kind == ConnectionKind::Exclusive {
             if silence >= PARKING {
                 self.progress = now;
-                if queue.parked {
-                    queue.close_request = Some(CloseRequest::Retire);
-                    verdict = Ok(false);
-                }
+                queue.close_request =
+                    queue.close_request.max(queue.parked.then_some(CloseRequest::Retire));
+                return Ok(!queue.parked);
             }
-        } else if let Some(stall) = &mut self.stall {
-            if stall.leave_at.take_if(|end| *end <= now).is_some() {
-                queue.release(&mut callers, |pending| {
-                    (pending.on_stall == OnStall::LeaveLater).then_some(BatchError::Stalled)
-                });
-            }
-            if now >= stall.dead_at {
-                // Closing the socket would cost these callers their outcome, or start their slow
-                // work again, so they get the time they asked for.
-                if queue.awaited().any(|pending| pending.on_stall == OnStall::AwaitDeadline) {
-                    stall.dead_at = now + self.stall_after;
-                } else {
-                    verdict = Err(Self::unresponsive());
-                }
-            }
-        } else if queue.load() > 0 {
-            stalls = silence >= self.stall_after;
-        } else if silence >= self.ping_after {
-            queue.shrink();
-            self.progress = now;
-            if let Some(ping) = &self.ping {
+        } else if queue.wire.load() == 0 {
+            if silence >= self.ping_after {
+                queue.wire.shrink_to(KEPT);
+                queue.waiters.shrink_to(KEPT);
+                self.progress = now;
                 let options = SendOptions::internal(now, Identity::UNKNOWN);
-                queue.append_for(None, options, |batch| batch.push(ping));
+                self.ping.iter().for_each(|ping| queue.wire.append_own(ping, &options));
             }
+        } else if self.stall.is_some() || silence >= self.stall_limit {
+            drop(queue);
+            return self.tend_stall(shared, silence).map(|()| true);
         }
-        drop(queue);
-        callers.into_iter().for_each(Waker::wake);
-        if stalls {
-            self.begin_stall(shared);
-        }
-        verdict
+        Ok(true)
     }
 
-    fn begin_stall(&mut self, shared: &Shared) {
-        shared.update(|queue, callers| {
-            queue.stalled = true;
-            queue.release(callers, |pending| {
-                (pending.on_stall == OnStall::Leave).then_some(BatchError::Stalled)
+    fn tend_stall(&mut self, shared: &Shared, silence: Duration) -> Result<()> {
+        let mut stall = self.stall.take().unwrap_or_else(|| {
+            shared.update(|queue, _| queue.stalled = true);
+            tracing::debug!(node = %shared.address, "the server owes replies and is silent");
+            shared.listener.stalled();
+            Stall::default()
+        });
+        let (long, dead_after) =
+            (self.stall_limit * OnStall::LONG_STALLS, self.dead_after.max(self.stall_limit));
+        let patience = |batch: &PendingBatch| match batch.on_stall {
+            OnStall::Leave if self.debt == 0 => Some(self.stall_limit),
+            OnStall::Leave | OnStall::LeaveLater => Some(long),
+            OnStall::LeaveLast => Some(dead_after),
+            OnStall::AwaitNewSocket | OnStall::AwaitDeadline => None,
+        };
+        let is_wanted = shared.edit(|queue, callers| {
+            let dead_after = dead_after + queue.wire.oldest().map_or(Duration::ZERO, crossing_time);
+            stall.next = if silence < dead_after { dead_after } else { silence + self.stall_limit };
+            queue.wire.release(&mut queue.waiters, callers, |batch| {
+                let patience = patience(batch)? + crossing_time(batch);
+                if patience > silence {
+                    stall.next = stall.next.min(patience);
+                    return None;
+                }
+                stall.left += 1;
+                Some(BatchError::Stalled)
             });
+            // Closing the socket would cost these callers their outcome, or start their work again.
+            let mut awaited = queue.wire.awaited(&queue.waiters);
+            let is_pooled = shared.kind == ConnectionKind::Pooled;
+            stall.is_suspect = is_pooled && silence >= dead_after;
+            silence < dead_after
+                || awaited.any(|it| is_pooled || it.on_stall == OnStall::AwaitDeadline)
         });
-        self.stall = Some(Stall {
-            leave_at: Some(self.progress + self.stall_after * OnStall::LONG_STALLS),
-            dead_at: self.progress + self.dead_after,
-        });
-        tracing::debug!(node = %shared.address, "the server owes replies and is silent");
-        shared.listener.stalled();
+        self.stall = Some(stall);
+        if is_wanted { Ok(()) } else { Err(unresponsive()) }
     }
 }

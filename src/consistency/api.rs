@@ -28,7 +28,9 @@ impl Client {
         let (table, config) = (self.registry().table().clone(), self.registry().config());
         let positions = table.shards().iter().map(|shard| async {
             let (node, mut options) = (&shard.primary.as_ref()?.node, ProbeOptions::for_primary());
-            let report = timeout(config.stall_timeout, probe(node, config, 0, &mut options)).await;
+            let report =
+                timeout(node.round_trip().stall_limit(), probe(node, config, 0, &mut options))
+                    .await;
             report.ok()?.ok().filter(|report| !report.info.is_replica)?.position
         });
         // Without every position the token holds none. Its reader then waits for a fence of its own,

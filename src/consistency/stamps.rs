@@ -7,7 +7,7 @@ use std::hash::BuildHasher;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use foldhash::fast::RandomState;
+use foldhash::fast::FixedState;
 
 use crate::command::{Flags, Request};
 
@@ -22,7 +22,7 @@ pub(crate) struct WriteStamps {
     /// The stamp of the last write.
     latest: AtomicU64,
     cells: Box<[AtomicU64]>,
-    hasher: RandomState,
+    hasher: FixedState,
 }
 
 impl WriteStamps {
@@ -32,7 +32,7 @@ impl WriteStamps {
             floor: AtomicU64::new(0),
             latest: AtomicU64::new(0),
             cells: (0..CELLS).map(|_| AtomicU64::new(0)).collect(),
-            hasher: RandomState::default(),
+            hasher: FixedState::with_seed(fastrand::u64(..)),
         }
     }
 

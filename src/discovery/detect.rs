@@ -10,6 +10,7 @@ use super::cluster::{ClusterSource, NOT_A_CLUSTER};
 use super::probe::Prober;
 use super::queries::{HEDGE, Queries, unreachable};
 use super::replication::ReplicationSource;
+use super::schedule::RefreshReason;
 use crate::connection::{ServerHello, ServerMode};
 use crate::node::{Node, NodeRegistry};
 use crate::topology::{Layout, LayoutMember, LayoutUpdate, ShardLayout};
@@ -44,12 +45,12 @@ impl DiscoverySource {
         }
     }
 
-    /// Fails only when there is nothing to publish. `wanted` says that something looked wrong.
+    /// Fails only when there is nothing to publish.
     pub(super) async fn refresh(
         &mut self,
         registry: &Arc<NodeRegistry>,
         prober: &mut Prober,
-        wanted: bool,
+        reason: RefreshReason,
     ) -> Result<LayoutUpdate> {
         loop {
             match self {
@@ -61,7 +62,7 @@ impl DiscoverySource {
                     return Ok(LayoutUpdate { layout, settled: true });
                 }
                 Self::Group(source) => return source.refresh(prober).await,
-                Self::Cluster(source) => return source.refresh(prober, wanted).await,
+                Self::Cluster(source) => return source.refresh(prober, reason).await,
             }
         }
     }
@@ -87,6 +88,7 @@ impl DiscoverySource {
             prober.retain(std::iter::empty());
             return Ok(Self::Direct(seed));
         }
+        prober.expect_distance_of(&seed);
         let node = prober.node(&seed);
         let clustered = match hello.mode {
             ServerMode::Sentinel => {
@@ -104,7 +106,8 @@ impl DiscoverySource {
                 .unwrap_or(kind != DeploymentKind::Replication),
             ServerMode::Cluster => true,
             ServerMode::Unknown if kind == DeploymentKind::Detect && !hello.fragile => {
-                let replies = node.probe(&[&["CLUSTER", "SLOTS"]], config.stall_timeout).await;
+                let replies =
+                    node.probe(&[&["CLUSTER", "SLOTS"]], node.round_trip().stall_limit()).await;
                 replies.is_ok_and(|replies| replies.iter().all(|reply| reply.starts_with(b"*")))
             }
             ServerMode::Unknown => kind == DeploymentKind::Cluster,

@@ -9,13 +9,11 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::JoinMap;
 
+use crate::time::LAST_LOOK;
 use crate::{Address, Error, ErrorKind};
 
 /// How long a silent server keeps the next one from being tried.
 pub(super) const HEDGE: Duration = Duration::from_millis(50);
-
-/// After this process has been paused, timers fire before the replies that came meanwhile are read.
-const LAST_LOOK: Duration = Duration::from_millis(2);
 
 pub(super) struct Queries<T>(JoinMap<Address, T>);
 

@@ -11,7 +11,8 @@ use tokio::time::{Instant, sleep_until};
 
 use super::detect::{DeploymentKind, DiscoverySource};
 use super::probe::Prober;
-use super::schedule::Schedule;
+use super::schedule::{RefreshReason, Schedule};
+use crate::connection::runtime_is_gone;
 use crate::consistency::{Assessment, Fences, LagTracker};
 use crate::node::NodeRegistry;
 use crate::topology::{Layout, LayoutUpdate, changes};
@@ -78,28 +79,39 @@ impl DiscoveryTask {
 
     pub(super) async fn run(&mut self, mut refreshes: mpsc::Receiver<oneshot::Sender<Result<()>>>) {
         let registry = self.registry.clone();
-        let (mut refresh_wanted, mut fence_wanted, mut waiting) = (false, false, Vec::new());
+        let (mut refresh_wanted, mut fence_wanted) = (false, false);
+        let mut waiting: Vec<oneshot::Sender<_>> = Vec::new();
         loop {
             let published = registry.published();
             if registry.is_closed() {
                 return;
             }
+            if self.prober.changed {
+                self.schedule.hurry();
+            }
             refresh_wanted |= self.prober.changed;
             let refresh_at = self.schedule.next_refresh(refresh_wanted);
             let recheck_at = self.found.recheck.map(|at| at.max(self.fences.recheck_after));
             tokio::select! {
-                () = published => {}
-                Some(done) = refreshes.recv() => {
-                    waiting.push(done);
-                    refresh_wanted = true;
-                }
-                () = registry.refresh_requested(), if !refresh_wanted => refresh_wanted = true,
-                () = self.source.changed() => refresh_wanted = true,
+                biased;
                 () = sleep_until(refresh_at) => {
-                    let outcome = self.refresh(std::mem::take(&mut refresh_wanted)).await.and_then(|()| self.verdict());
+                    let outcome = self.refresh(refresh_wanted).await.and_then(|()| self.verdict());
+                    refresh_wanted = registry.has_stuck_calls();
                     // A caller that has gone needs no answer.
                     waiting.drain(..).for_each(|done| drop(done.send(outcome.clone())));
                 }
+                () = published => {}
+                Some(done) = refreshes.recv() => {
+                    waiting.push(done);
+                    self.schedule.hurry();
+                    refresh_wanted = true;
+                }
+                () = registry.refresh_requested(), if !refresh_wanted => refresh_wanted = true,
+                () = self.source.changed() => {
+                    self.schedule.hurry();
+                    refresh_wanted = true;
+                }
+                () = self.prober.straggler() => self.publish(false),
                 () = registry.fence_wanted(), if !fence_wanted && registry.stamps().is_some() => fence_wanted = true,
                 () = sleep_until(self.fences.next), if fence_wanted => {
                     fence_wanted = false;
@@ -108,15 +120,20 @@ impl DiscoveryTask {
                     }
                 }
                 () = sleep_until(recheck_at.unwrap_or(refresh_at)), if recheck_at.is_some() => self.recheck().await,
-                () = self.prober.straggler() => self.publish(false),
                 Some(_) = self.replaced_checks.join_next() => {}
             }
         }
     }
 
     async fn refresh(&mut self, wanted: bool) -> Result<()> {
-        let decision = self.source.refresh(&self.registry, &mut self.prober, wanted).await;
-        self.prober.changed = false;
+        let reason = match wanted {
+            _ if self.schedule.is_repeating(Instant::now()) => RefreshReason::Repeat,
+            true => RefreshReason::Doubt,
+            false => RefreshReason::Routine,
+        };
+        let version = self.registry.table().version();
+        let decision = self.source.refresh(&self.registry, &mut self.prober, reason).await;
+        let has_news = std::mem::take(&mut self.prober.changed);
         let (settled, outcome) = match decision {
             Ok(LayoutUpdate { layout, settled }) => {
                 self.layout = layout;
@@ -129,6 +146,9 @@ impl DiscoveryTask {
         };
         self.registry.set_rejection(outcome.clone().err().filter(Error::is_misconfiguration));
         self.publish(true);
+        if has_news || version != self.registry.table().version() {
+            self.schedule.hurry();
+        }
         self.schedule.refreshed(settled, self.layout.addresses().count(), Instant::now());
         outcome
     }
@@ -181,8 +201,8 @@ impl DiscoveryTask {
             self.prober.restarted.drain(..).map(TopologyEvent::Restarted).collect();
         if refreshed || rerouted {
             for address in replaced(&before, topology) {
-                let (node, limit) =
-                    (self.registry.node(address), self.registry.config().stall_timeout);
+                let node = self.registry.node(address);
+                let limit = node.round_trip().stall_limit();
                 let is_overdue =
                     self.prober.probes.due(address).is_some_and(|due| due <= Instant::now());
                 // A probe would be answered by the successor, where that has taken the address.
@@ -212,6 +232,13 @@ impl DiscoveryTask {
             // Sending fails only when nobody is listening.
             drop(self.events.send(event));
         }
+    }
+}
+
+/// Unless the client is going too, the runtime has shut down, and nothing will be found any more.
+impl Drop for DiscoveryTask {
+    fn drop(&mut self) {
+        self.registry.set_rejection(Some(runtime_is_gone()));
     }
 }
 

@@ -9,7 +9,8 @@ use std::fmt;
 use std::sync::Arc;
 
 pub(crate) use self::refusal::{
-    Refusal, is_at_maxclients, is_out_of_memory, may_need_an_operator, refuses_only_writes,
+    Refusal, is_at_maxclients, is_out_of_memory, is_wrapped_demotion, may_be_sent_again,
+    may_need_an_operator, refuses_only_writes,
 };
 use crate::address::Address;
 

@@ -75,6 +75,20 @@ pub(super) fn is_transient(text: &str) -> bool {
         || text.starts_with("ERR Can not execute during LOADING")
 }
 
+/// Whether a write that got this error may be sent again. It errs towards yes.
+pub(crate) fn may_be_sent_again(text: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(text);
+    Refusal::other_than_redirect(&text).is_some_and(|refusal| refusal.is_retryable())
+        || ["MOVED ", "ASK ", "NOAUTH", "EXECABORT"].iter().any(|code| text.starts_with(code))
+        || is_wrapped_demotion(&text)
+}
+
+/// Some servers wrap a script's refused write; Valkey's cluster replicas word it as a key that is
+/// not local.
+pub(crate) fn is_wrapped_demotion(text: &str) -> bool {
+    text.starts_with("ERR ") && (text.contains("-READONLY ") || text.contains("non local key"))
+}
+
 /// Whether a transient error may last until somebody sends that server a command.
 pub(crate) fn may_need_an_operator(text: &str) -> bool {
     ["MASTERDOWN", "CLUSTERDOWN", "ERR Cluster is not"].iter().any(|start| text.starts_with(start))

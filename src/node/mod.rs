@@ -1,9 +1,11 @@
 //! Live servers: each one's connections, and the routing table that requests pick them from.
 
+mod control;
 mod lease;
 mod pool;
 mod registry;
 mod replica_choice;
+mod retry_gate;
 mod routing_table;
 mod signals;
 mod written_servers;
@@ -14,4 +16,5 @@ pub(crate) use self::registry::NodeRegistry;
 #[cfg(test)]
 pub(crate) use self::replica_choice::Candidate;
 pub(crate) use self::replica_choice::{Choice, choose};
+pub(crate) use self::retry_gate::{Obstacle, RetryGate};
 pub(crate) use self::routing_table::{RoutingTable, Target};

@@ -1,33 +1,37 @@
 //! One server's connections: the shared pool, the control connection and the leases.
 
 use std::cell::Cell;
+use std::hash::BuildHasher;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
+use foldhash::HashSet;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
+use super::control::{Control, ControlConnection};
 use super::signals::Signals;
 use crate::connection::{
-    BatchError, Connection, ConnectionKind, Connector, SendOptions, ServerHello, SubmitError,
+    Connection, ConnectionKind, Connector, RoundTrip, SendOptions, ServerHello, SubmitError,
     stranger,
 };
 use crate::resp::Args;
 use crate::topology::{Id, Identity};
 use crate::{Address, Error, ErrorKind, Result};
 
+/// Past this many, the record of scripts starts again, which costs sending each once more.
+const MOST_SCRIPTS: usize = 4096;
+
 /// One server. It costs no socket and no task until it is used.
 pub(crate) struct Node {
     pub(super) address: Address,
     pub(super) connector: Connector,
-    signals: Arc<Signals>,
     pub(super) pool: Box<[Connection]>,
-    /// For discovery, whose questions must not wait behind users' commands.
-    control: OnceLock<Connection>,
+    control: Arc<Control>,
     pub(super) leases: Leases,
     /// The last epoch whose writes this replica is known to hold.
     fresh_through: AtomicU64,
@@ -35,6 +39,8 @@ pub(crate) struct Node {
     pub(super) excluded: AtomicBool,
     /// It is in the record of servers that were written to.
     pub(super) written: AtomicBool,
+    /// The scripts whose source has been sent, each by the hash of its digest and the server.
+    scripts: Mutex<HashSet<u64>>,
 }
 
 impl Node {
@@ -44,21 +50,19 @@ impl Node {
     }
 
     pub(super) fn new(address: &Address, connector: &Connector, signals: &Arc<Signals>) -> Self {
-        let config = connector.dialer.config();
+        let (config, control) = (connector.dialer.config(), Arc::new(Control::new(signals)));
+        let pooled =
+            |_| Connection::new(connector, address, ConnectionKind::Pooled, control.clone());
         Self {
             address: address.clone(),
             connector: connector.clone(),
-            signals: signals.clone(),
-            pool: (0..config.pool_size)
-                .map(|_| {
-                    Connection::new(connector, address, ConnectionKind::Shared, signals.clone())
-                })
-                .collect(),
-            control: OnceLock::new(),
+            pool: (0..config.pool_size).map(pooled).collect(),
+            control,
             leases: Leases::new(config.max_leases),
             fresh_through: AtomicU64::new(0),
             excluded: AtomicBool::new(false),
             written: AtomicBool::new(false),
+            scripts: Mutex::default(),
         }
     }
 
@@ -105,13 +109,28 @@ impl Node {
 
     /// Whether any socket to it is open.
     pub(crate) fn is_connected(&self) -> bool {
-        self.shared_connections().any(Connection::is_open)
+        self.pool.iter().chain(self.control.own().as_deref()).any(Connection::is_open)
+    }
+
+    pub(crate) fn round_trip(&self) -> &RoundTrip {
+        self.pool[0].round_trip()
+    }
+
+    /// Whether the server with this `identity` has been sent the script with this `digest`. From now
+    /// on it is taken to have been.
+    pub(crate) fn has_had_script(&self, identity: Identity, digest: &[u8]) -> bool {
+        let mut scripts = self.scripts.lock();
+        if scripts.len() >= MOST_SCRIPTS {
+            scripts.clear();
+        }
+        let hash = scripts.hasher().hash_one((identity, digest));
+        !scripts.insert(hash)
     }
 
     /// Keeps reads away until the next refresh has looked at it.
     pub(crate) fn exclude(&self) {
         self.excluded.store(true, Relaxed);
-        self.signals.request_refresh();
+        self.control.signals.request_refresh();
     }
 
     #[inline]
@@ -123,17 +142,23 @@ impl Node {
         self.fresh_through.store(epoch, SeqCst);
     }
 
-    fn control(&self) -> &Connection {
-        self.control.get_or_init(|| self.open(ConnectionKind::Shared))
+    fn control(&self) -> ControlConnection<'_> {
+        self.control.connection(&self.pool[0], || self.open(ConnectionKind::Shared))
     }
 
-    fn shared_connections(&self) -> impl Iterator<Item = &Connection> {
-        self.pool.iter().chain(self.control.get())
+    /// Whether a probe would need no dial.
+    pub(crate) fn can_be_probed(&self) -> bool {
+        self.control().is_open()
     }
 
     /// What the server said when the control connection was opened.
     pub(crate) async fn hello(&self) -> Result<ServerHello> {
-        self.control().hello().await
+        match self.control().hello().await {
+            Err(refusal) if self.pool[0].is_open() && self.control.makes_room_after(&refusal) => {
+                self.pool[0].hello().await
+            }
+            hello => hello,
+        }
     }
 
     /// Sends `commands` together on the control connection, to whichever server is there. Error
@@ -162,25 +187,23 @@ impl Node {
         commands: &[Args],
         timeout: Duration,
     ) -> Result<(Vec<Bytes>, Id)> {
-        let control = self.control();
         let options = SendOptions::internal(Instant::now() + timeout, identity);
-        let (mut socket, mut met_stranger) = (None, false);
+        let mut met_stranger = false;
         let ask = async {
             loop {
+                let control = self.control();
                 let changed = control.changed();
-                match control.submit(options, None, |batch| {
-                    socket = batch.hello().map(|hello| hello.socket);
-                    commands.iter().for_each(|command| batch.push(command))
-                }) {
-                    Ok(reply_future) => return Ok(reply_future.await),
+                match control.submit(options, |batch| commands.iter().for_each(|it| batch.push(it)))
+                {
+                    Ok((reply, socket)) => return Ok((reply.await, socket)),
                     // The first socket may be older than what is known of the deployment.
                     Err(SubmitError::Stranger) if std::mem::replace(&mut met_stranger, true) => {
                         return Err(stranger().with_node(&self.address));
                     }
-                    Err(SubmitError::Dialling | SubmitError::Down(_) | SubmitError::Ended(_))
+                    Err(SubmitError::Dialling | SubmitError::Down(_) | SubmitError::Ended)
                         if !control.is_open() =>
                     {
-                        control.hello().await?;
+                        self.hello().await?;
                     }
                     Err(_) => changed.await,
                 }
@@ -191,25 +214,22 @@ impl Node {
                 .with_node(&self.address)
         };
         let answer: Result<_> = tokio::time::timeout(timeout, ask).await.map_err(|_| silent())?;
-        let answer = answer?;
+        let (answer, socket) = answer?;
         match answer.error {
-            None => Ok((answer.frames.into_vec(), socket.ok_or_else(silent)?)),
-            Some(
-                BatchError::Unsent(cause) | BatchError::Lost(cause) | BatchError::Garbled(cause),
-            ) => Err(cause),
-            Some(BatchError::Expired | BatchError::Stalled) => Err(silent()),
+            None => Ok((answer.frames.into_vec(), socket)),
+            Some(why) => Err(why.into_cause().unwrap_or_else(silent)),
         }
     }
 
     /// Drains and redials every connection, since the address may now lead elsewhere.
     pub(crate) fn recycle(&self) {
-        self.shared_connections().for_each(Connection::recycle);
+        self.pool.iter().chain(self.control.own().as_deref()).for_each(Connection::recycle);
         self.leases.clear();
     }
 
     /// Dials the control connection again, so that the next probe shows where the address leads now.
     pub(crate) fn redial_control(&self) {
-        if let Some(control) = self.control.get() {
+        if let Some(control) = self.control.own() {
             control.sever_if_stalled();
             control.recycle();
         }
@@ -223,15 +243,17 @@ impl Node {
     /// Lets the calls in flight finish, and closes every connection for good.
     pub(super) async fn close(&self) {
         self.leases.close();
-        self.shared_connections().for_each(Connection::retire);
-        for connection in self.shared_connections() {
+        let control = self.control.own();
+        let connections = || self.pool.iter().chain(control.as_deref());
+        connections().for_each(Connection::retire);
+        for connection in connections() {
             connection.ended().await;
         }
     }
 
     /// Another connection to it, which is dialled on first use.
     pub(super) fn open(&self, kind: ConnectionKind) -> Connection {
-        Connection::new(&self.connector, &self.address, kind, self.signals.clone())
+        Connection::new(&self.connector, &self.address, kind, self.control.signals.clone())
     }
 }
 

@@ -14,10 +14,11 @@ use tokio::sync::futures::Notified;
 use tokio::time::Instant;
 
 use super::pool::Node;
-use super::routing_table::RoutingTable;
+use super::retry_gate::{Obstacle, RetryGate, RetryGates};
+use super::routing_table::{RoutingTable, Target};
 use super::signals::Signals;
 use super::written_servers::WrittenServers;
-use crate::connection::{Connector, Listener};
+use crate::connection::{Connector, Listener, WriteOrder};
 use crate::consistency::WriteStamps;
 use crate::telemetry::{NodeStats, Stats, Telemetry};
 use crate::{Address, Config, Consistency, Error, Result, Shard, Topology};
@@ -40,6 +41,7 @@ pub(crate) struct NodeRegistry {
     /// The same for every table of this client.
     home: usize,
     published: Notify,
+    retry_gates: RetryGates,
     signals: Arc<Signals>,
     stamps: Option<WriteStamps>,
     written_servers: WrittenServers,
@@ -76,6 +78,7 @@ impl NodeRegistry {
             table: ArcSwap::default(),
             home: fastrand::u16(..).into(),
             published: Notify::new(),
+            retry_gates: RetryGates::default(),
             signals: Arc::default(),
             stamps: tracks_writes.then(WriteStamps::new),
             written_servers: WrittenServers::default(),
@@ -96,7 +99,27 @@ impl NodeRegistry {
     }
 
     pub(crate) fn set_rejection(&self, rejection: Option<Error>) {
+        let is_rejected = rejection.is_some();
         *self.rejection.lock() = rejection;
+        if is_rejected && self.table().shards().is_empty() {
+            self.retry_gates.open_all();
+        }
+    }
+
+    pub(crate) fn retry_gate(&self, obstacle: Obstacle, times: u32) -> Arc<RetryGate> {
+        self.retry_gates.gate(obstacle, times)
+    }
+
+    #[inline]
+    pub(crate) fn write_order(&self) -> &Arc<WriteOrder> {
+        &self.connector.write_order
+    }
+
+    /// Whether calls wait in the outbox of a primary that is down or silent.
+    pub(crate) fn has_stuck_calls(&self) -> bool {
+        let table = self.table();
+        let mut primaries = table.shards().iter().flat_map(|shard| &shard.primary);
+        primaries.any(|primary| !primary.node.is_responsive() && primary.node.load() > 0)
     }
 
     /// What a connection of one's own is made from.
@@ -176,7 +199,7 @@ impl NodeRegistry {
             self.doubt_replicas();
         }
         self.written_servers.review(&table, None);
-        self.table.store(Arc::new(table));
+        self.install(table);
         edits.members.iter().for_each(|node| node.excluded.store(false, Relaxed));
         self.nodes.lock().retain(|_, node| node.strong_count() > 0);
         self.published.notify_waiters();
@@ -194,11 +217,39 @@ impl NodeRegistry {
             self.doubt_replicas();
             let mut next = RoutingTable::clone(&table);
             next.reassign(slot, &node);
-            self.table.store(Arc::new(next));
+            self.install(next);
             edits.moves.insert(slot, PendingMove { from, to: node, at: Instant::now() });
             self.published.notify_waiters();
         }
         self.request_refresh();
+    }
+
+    /// Makes `next` the routing table. The calls that wait for a primary which loses their slot are
+    /// handed back first, so that no later write gets ahead of them.
+    fn install(&self, mut next: RoutingTable) {
+        let (last, mut rerouted) = (self.table(), false);
+        let mut losers: Vec<&Target> = Vec::new();
+        let stays = |old: Option<&Target>, slot| match (old, next.primary(slot)) {
+            (Some(old), Some(new)) => old.may_be(new),
+            (old, new) => old.is_none() && new.is_none(),
+        };
+        for (slots, primary) in last.primary_ranges() {
+            let looked_at = if next.is_clustered() { slots.len() } else { 1 };
+            if !slots.take(looked_at).all(|slot| stays(primary, slot)) {
+                rerouted = true;
+                losers.extend(primary.filter(|it| !losers.iter().any(|known| known.may_be(it))));
+            }
+        }
+        let version = last.version + u32::from(rerouted);
+        for loser in losers {
+            let has_moved = |slot| !stays(Some(loser), slot);
+            loser.node.pool.iter().for_each(|connection| connection.recall(version, &has_moved));
+        }
+        next.version = version;
+        self.table.store(Arc::new(next));
+        if rerouted {
+            self.retry_gates.open_all();
+        }
     }
 
     /// Keys that changed shard were written where the new shard's fences did not look.
@@ -282,6 +333,7 @@ impl NodeRegistry {
             nodes
         };
         self.published.notify_waiters();
+        self.retry_gates.open_all();
         futures::future::join_all(nodes.iter().map(|node| node.close())).await;
     }
 }

@@ -29,6 +29,8 @@ pub(crate) struct RoutingTable {
     /// Picks the shard for commands that any could answer. It differs between clients, which spreads
     /// them, and stays the same for one, which keeps its messages in order.
     home: usize,
+    /// Grows whenever a slot changes its primary.
+    pub(super) version: u32,
 }
 
 #[derive(Clone)]
@@ -54,6 +56,11 @@ impl Target {
     /// A node that a redirect or the user named.
     pub(crate) fn named(node: Arc<Node>, identity: Identity) -> Self {
         Self { node, identity, rank: 0, leads: false, probed: false }
+    }
+
+    /// Whether both may be the same process.
+    pub(crate) fn may_be(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.node, &other.node) && self.identity.may_be(other.identity)
     }
 
     /// Sends `commands` together on the control connection. Error replies come back as frames.
@@ -108,7 +115,7 @@ impl RoutingTable {
                 replicas: readable.map(|member| server(member, false)).collect(),
             });
         }
-        Self { topology: Arc::new(topology), shards, owners: owners.into(), home }
+        Self { topology: Arc::new(topology), shards, owners: owners.into(), home, version: 0 }
     }
 
     pub(crate) fn topology(&self) -> &Topology {
@@ -118,6 +125,11 @@ impl RoutingTable {
     #[inline]
     pub(crate) fn is_clustered(&self) -> bool {
         !self.owners.is_empty()
+    }
+
+    #[inline]
+    pub(crate) fn version(&self) -> u32 {
+        self.version
     }
 
     pub(crate) fn shards(&self) -> &[ShardTargets] {

@@ -38,16 +38,21 @@ struct PossibleLoss {
 }
 
 impl WrittenServers {
-    /// Records that a write to `key` was queued on `connection`, which leads to `node`.
+    /// Records that a write to `key` was queued on `connection`, which leads to `node`. Says whether
+    /// that is done. It is not while there is no socket, and the write may yet go elsewhere.
     #[inline]
     pub(crate) fn note<'k>(
         &self,
         node: &Arc<Node>,
         connection: &Connection,
         key: impl FnOnce() -> Option<&'k [u8]>,
-    ) {
-        if !node.written.load(Relaxed) {
-            self.enter(node, connection, key());
+    ) -> bool {
+        node.written.load(Relaxed) || {
+            let is_open = connection.is_open();
+            if is_open {
+                self.enter(node, connection, key());
+            }
+            is_open
         }
     }
 

@@ -256,12 +256,12 @@ impl SubscriberSocket {
             let options =
                 SendOptions { alone: true, ..SendOptions::internal(now + ANSWER, self.identity) };
             self.batch = state.ask(id, |commands| {
-                let sent = self.connection.submit(options, None, |batch| {
+                let sent = self.connection.submit(options, |batch| {
                     for (topic, verb) in commands {
                         batch.push(&Args::of([topic.kind.command(*verb).as_bytes(), &topic.name]));
                     }
                 });
-                sent.ok()
+                sent.ok().map(|(reply, _)| reply)
             });
         }
         self.batch.is_none() && state.has_commands(id)

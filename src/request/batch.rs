@@ -6,8 +6,8 @@ use bytes::Bytes;
 use foldhash::HashMap;
 
 use super::route::Route;
-use crate::command::Request;
-use crate::connection::{BatchWriter, OnStall};
+use crate::command::{Flags, Request};
+use crate::connection::{BatchWriter, KeyHash, OnStall, Routing, WriteOrder};
 use crate::node::Target;
 
 /// The units of one round that go to one server.
@@ -17,6 +17,7 @@ pub(super) struct NodeBatch {
     pub(super) units: Vec<usize>,
     pub(super) size: usize,
     pub(super) on_stall: OnStall,
+    pub(super) routing: Routing,
     /// It would hold up a shared connection.
     pub(super) blocks: bool,
     /// What SCRIPT EXISTS said just before its only script was called, if it was asked.
@@ -31,13 +32,22 @@ impl NodeBatch {
             units: Vec::new(),
             size: 0,
             on_stall: OnStall::Leave,
+            routing: Routing::Named,
             blocks: false,
             evidence: OnceLock::new(),
         }
     }
 
     #[inline]
-    pub(super) fn add(&mut self, unit: usize, on_stall: OnStall) {
+    pub(super) fn add(&mut self, unit: usize, on_stall: OnStall, routing: Routing) {
+        self.routing = match (self.routing, routing) {
+            (known, new) if self.units.is_empty() || known == new => new,
+            (Routing::Asked, _) | (_, Routing::Asked) => Routing::Asked,
+            (Routing::Primary { version, .. }, _) | (_, Routing::Primary { version, .. }) => {
+                Routing::Primary { version, slot: None }
+            }
+            (known, _) => known,
+        };
         self.units.push(unit);
         self.on_stall = self.on_stall.max(on_stall);
     }
@@ -86,4 +96,15 @@ pub(super) fn write_request(writer: &mut BatchWriter<'_>, request: &Request) {
     if request.flags.has_effect() {
         writer.mark_as_write();
     }
+}
+
+/// The keys on which `request` has to keep its order among the client's writes.
+#[inline]
+pub(super) fn ordered_keys<'a>(
+    order: &'a WriteOrder,
+    request: &'a Request,
+) -> impl Iterator<Item = KeyHash> {
+    let is_ordered = request.flags.contains(Flags::WRITE) && request.block().is_none();
+    let count = if is_ordered { request.keys.len() } else { 0 };
+    request.keys[..count].iter().map(|key| order.hash(request.args.get(*key)))
 }

@@ -30,17 +30,25 @@ impl Drop for Unblock<'_> {
 
 /// Sends the batch on a connection from the pool of leases.
 pub(super) async fn send_blocking(out: Outgoing<'_>, prelude: &[Args]) -> Result<BatchReply> {
-    // The next round takes the time that was spent waiting here off the block time.
-    let until = after(Instant::now(), out.router.config().stall_timeout);
-    let lease = Lease::take(&out.batch.target, until.min(out.plan.deadline)).await?;
+    let (plan, now) = (out.plan, Instant::now());
+    // A lease is waited for as long as an ordinary call lasts. The next round takes the time that
+    // was spent here off the block time.
+    let limit = plan.started + (plan.deadline - plan.block_ends);
+    let until = after(now, out.router.config().stall_timeout).min(plan.deadline);
+    let lease = match Lease::take(&out.batch.target, until).await {
+        Ok(lease) => lease,
+        Err(cause) if until < limit => return Ok(BatchReply::failed(BatchError::Recalled(cause))),
+        Err(cause) => return Ok(BatchReply::failed(BatchError::Shed(cause))),
+    };
     let connection = lease.connection();
     let is_wait = out.requests().next().is_some_and(|first| first.flags.contains(Flags::CONFIRMS));
     if is_wait && let Err(error) = cover_writes(out, connection).await {
         return Ok(BatchReply::failed(error));
     }
-    let reply = out.submit(connection, prelude).await?;
-    let dragonfly = connection.open_hello().is_some_and(|hello| hello.dragonfly);
+    let reply = out.submit(connection, prelude, None)?;
     let mut reply = out.follow_primary(connection, reply).await;
+    out.note_written_server(connection);
+    let dragonfly = connection.open_hello().is_some_and(|hello| hello.dragonfly);
     if is_wait && let Err(error) = check_written_servers(out, connection) {
         reply.frames.truncate(prelude.len());
         reply.error = Some(BatchError::Garbled(error));
@@ -64,7 +72,7 @@ pub(super) async fn send_exclusive(
     own: &ExclusiveConnection,
 ) -> Result<BatchReply> {
     let connection = own.lease.connection();
-    let reply = out.submit(connection, &[]).await?;
+    let reply = out.submit(connection, &[], None)?;
     let mut unblock = Unblock(out.batch.blocks.then_some(connection));
     let reply =
         if own.is_watching() { out.follow_primary(connection, reply).await } else { reply.await };

@@ -7,15 +7,15 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use tokio::time::Instant;
 
-use super::first_attempt::{first_offer, first_route, is_ordinary};
+use super::first_attempt::{first_route, first_send, has_to_wait, is_ordinary, send_options};
 use super::job::{FirstAttempt, Job};
 use super::retry::is_final;
 use super::route::{Route, Router};
 use super::scope::ReplicaPolicy;
+use super::script::introduce_script;
 use crate::Result;
-use crate::command::Request;
-use crate::connection::{BatchReply, OnStall, ReplyFuture};
-use crate::time::after;
+use crate::command::{Flags, Request};
+use crate::connection::{BatchReply, OnStall, ReplyFuture, Sequence};
 
 pub(crate) struct Call<'a> {
     router: Router<'a>,
@@ -32,7 +32,11 @@ enum CallState<'a> {
 struct InFlight {
     reply: ReplyFuture,
     started: Instant,
+    sequence: Option<Sequence>,
+    /// Otherwise a job has to record that its server was written to.
+    is_noted: bool,
     on_replica: bool,
+    on_stall: OnStall,
     doubts_absence: bool,
 }
 
@@ -47,7 +51,7 @@ impl<'a> Call<'a> {
         &self.request
     }
 
-    /// Queues the command if it is an ordinary one and its connection is ready.
+    /// Queues the command if it is an ordinary one.
     #[inline]
     fn send(&mut self, waker: &Waker) -> Option<InFlight> {
         let (router, request) = (self.router, &mut self.request);
@@ -55,20 +59,25 @@ impl<'a> Call<'a> {
             return None;
         }
         let table = router.registry().table();
-        let Route { target, on_replica, has_sibling } =
+        let (route, routing) =
             first_route(router, &table, request, ReplicaPolicy::Any, || fastrand::usize(..))?;
-        let started = Instant::now();
-        let deadline = after(started, request.timeout.unwrap_or(router.config().timeout));
-        let limits = (deadline, OnStall::of(request.flags, on_replica, has_sibling));
-        let reply = first_offer(
-            router,
-            (target, on_replica),
-            limits,
-            Some(waker),
-            [&*request].into_iter(),
-        )?;
+        let Route { target, on_replica, .. } = route;
+        if has_to_wait(target) {
+            return None;
+        }
+        let writes = request.flags.contains(Flags::WRITE);
+        if writes && request.flags.contains(Flags::SCRIPT) {
+            introduce_script(target, request);
+        }
+        let sequence = writes.then(|| router.registry().write_order().next_sequence());
+        let (started, timeout) =
+            (Instant::now(), request.timeout.unwrap_or(router.config().timeout));
+        let on_stall = OnStall::of(request.flags, route.fallback(false));
+        let options = send_options(target, (started, timeout), on_stall, routing, sequence);
+        let (reply, is_noted) =
+            first_send(router, target, &options, Some(waker), [&*request].into_iter());
         let doubts_absence = router.doubts_absence(&table, on_replica);
-        Some(InFlight { reply, started, on_replica, doubts_absence })
+        Some(InFlight { reply, started, sequence, is_noted, on_replica, on_stall, doubts_absence })
     }
 
     #[cold]
@@ -76,7 +85,14 @@ impl<'a> Call<'a> {
         let first = match (&self.state, reply) {
             (CallState::Sent(sent), Some(reply)) => {
                 let node = self.router.registry().node(sent.reply.address());
-                Some(FirstAttempt::of_one(self.router, node, sent.on_replica, sent.started, reply))
+                let first = FirstAttempt::of_one(
+                    self.router,
+                    node,
+                    (sent.on_replica, sent.on_stall),
+                    sent.started,
+                    reply,
+                );
+                Some(FirstAttempt { sequence: sent.sequence, ..first })
             }
             _ => None,
         };
@@ -114,7 +130,7 @@ impl Future for Call<'_> {
                 CallState::Sent(sent) => {
                     let mut reply = ready!(Pin::new(&mut sent.reply).poll(cx));
                     match reply.frames.pop() {
-                        Some(frame) if is_final(&frame, sent.doubts_absence) => {
+                        Some(frame) if is_final(&frame, sent.doubts_absence) && sent.is_noted => {
                             if !sent.on_replica {
                                 this.router.dispatcher.wrote(&this.request);
                             }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::batch::{NodeBatch, NodeBatches, write_request};
+use super::batch::{NodeBatch, NodeBatches, ordered_keys, write_request};
 use super::job::{FirstAttempt, Job, operation};
 use super::retry::is_final;
 use super::route::{Route, Router};
@@ -17,7 +17,7 @@ use super::script::needs_evidence;
 use super::split::common_slot;
 use crate::Result;
 use crate::command::{Fanout, Flags, Request};
-use crate::connection::{OnStall, ReplyFuture, SendOptions};
+use crate::connection::{OnStall, ReplyFuture, Routing, SendOptions, Sequence};
 use crate::node::{RoutingTable, Target};
 use crate::time::after;
 
@@ -34,7 +34,7 @@ pub(super) fn is_ordinary(router: Router<'_>, request: &mut Request) -> bool {
         && !(request.flags.contains(Flags::SCRIPT) && needs_evidence(request))
 }
 
-/// The one server that can take `request` as it is.
+/// The one server that can take `request` as it is, and how that was found.
 #[inline]
 pub(super) fn first_route<'t>(
     router: Router<'_>,
@@ -42,7 +42,7 @@ pub(super) fn first_route<'t>(
     request: &Request,
     policy: ReplicaPolicy,
     turn: impl FnOnce() -> usize,
-) -> Option<Route<'t>> {
+) -> Option<(Route<'t>, Routing)> {
     let slot = match request.spec.fanout {
         _ if !table.is_clustered() => None,
         Fanout::Shards | Fanout::Nodes => return None,
@@ -51,35 +51,62 @@ pub(super) fn first_route<'t>(
     let route = router.route(table, slot, slice::from_ref(request), policy, turn)?;
     let needs_readonly =
         route.on_replica && table.is_clustered() && !router.config().reads_replicas();
-    (!needs_readonly).then_some(route)
+    (!needs_readonly).then(|| (route, route.routing(table, slot)))
 }
 
-/// Queues `requests` if the server's shared connection is ready for them.
+/// The options for a batch that goes to `target` on a shared connection.
 #[inline]
-pub(super) fn first_offer<'r>(
+pub(super) fn send_options(
+    target: &Target,
+    (started, timeout): (Instant, Duration),
+    on_stall: OnStall,
+    routing: Routing,
+    sequence: Option<Sequence>,
+) -> SendOptions {
+    let (deadline, identity) = (after(started, timeout), target.identity);
+    let primary_only = Some(target.leads);
+    SendOptions {
+        deadline,
+        timeout,
+        identity,
+        primary_only,
+        alone: false,
+        on_stall,
+        routing,
+        sequence,
+    }
+}
+
+/// Whether a write on the server's shared connection could overtake one that timed out on another.
+#[inline]
+pub(super) fn has_to_wait(target: &Target) -> bool {
+    target.node.with_overdue_writes(Some(target.node.connection())).next().is_some()
+}
+
+/// Gives `requests` to the server's shared connection. Also says whether the record of servers that
+/// were written to is up to date.
+#[inline]
+pub(super) fn first_send<'r>(
     router: Router<'_>,
-    (target, on_replica): (&Target, bool),
-    (deadline, on_stall): (Instant, OnStall),
+    target: &Target,
+    options: &SendOptions,
     waker: Option<&Waker>,
     requests: impl Iterator<Item = &'r Request>,
-) -> Option<ReplyFuture> {
-    let connection = target.node.connection();
-    if target.node.with_overdue_writes(Some(connection)).next().is_some() {
-        return None;
-    }
-    let (identity, primary_only) = (target.identity, Some(target.leads));
-    let options = SendOptions { deadline, identity, primary_only, alone: false, on_stall };
-    let mut write = None;
-    let reply = connection.submit(options, waker, |writer| {
+) -> (ReplyFuture, bool) {
+    let (registry, connection, mut write) = (router.registry(), target.node.connection(), None);
+    let reply = connection.enqueue(options, None, waker, |writer| {
         for request in requests {
             write_request(writer, request);
-            write = write.or(request.flags.contains(Flags::WRITE).then_some(request));
+            if request.flags.contains(Flags::WRITE) {
+                ordered_keys(registry.write_order(), request).for_each(|key| writer.mark_key(key));
+                write = write.or(Some(request));
+            }
         }
     });
-    if let Some(write) = write.filter(|_| !on_replica) {
-        router.registry().written_servers().note(&target.node, connection, || write.keys().next());
-    }
-    reply.ok()
+    let is_noted = write.filter(|_| options.routing != Routing::Replica).is_none_or(|write| {
+        registry.written_servers().note(&target.node, connection, || write.keys().next())
+    });
+    (reply, is_noted)
 }
 
 /// Runs `requests` in order, each on its own, and gives a result for each.
@@ -88,27 +115,29 @@ pub(crate) async fn run_pipeline(
     mut requests: Vec<Request>,
 ) -> Vec<Result<Bytes>> {
     let started = Instant::now();
-    let Some((batches, timeout)) = first_batches(router, &mut requests) else {
+    let Some((batches, timeout, writes)) = first_batches(router, &mut requests) else {
         return Box::pin(Job::new(router, requests, None).run()).await;
     };
     let _token = router.dispatcher.jobs.token();
-    let deadline = after(started, timeout);
-    let offer = |batch: NodeBatch| {
-        let (to, own) =
-            ((&batch.target, batch.on_replica), batch.units.iter().map(|&at| &requests[at]));
-        let reply = first_offer(router, to, (deadline, batch.on_stall), None, own)?;
-        Some((batch, reply))
+    let sequence = writes.then(|| router.registry().write_order().next_sequence());
+    let send = |batch: NodeBatch| {
+        let NodeBatch { target, on_stall, routing, units, .. } = &batch;
+        let options = send_options(target, (started, timeout), *on_stall, *routing, sequence);
+        let sent =
+            first_send(router, target, &options, None, units.iter().map(|&at| &requests[at]));
+        (batch, sent)
     };
-    let sent: Vec<_> = batches.into_iter().filter_map(offer).collect();
-    let (mut replies, mut finished) = (Vec::with_capacity(sent.len()), 0);
-    for (batch, reply) in sent {
+    let sent: Vec<_> = batches.into_iter().map(send).collect();
+    let (mut replies, mut finished, mut are_noted) = (Vec::with_capacity(sent.len()), 0, true);
+    for (batch, (reply, is_noted)) in sent {
         let reply = reply.await;
         let doubts_absence = router.doubts_absence(&router.registry().table(), batch.on_replica);
         finished += reply.frames.iter().filter(|frame| is_final(frame, doubts_absence)).count();
+        are_noted &= is_noted;
         replies.push((batch, reply));
     }
-    if finished < requests.len() {
-        let first = FirstAttempt { started, replies };
+    if finished < requests.len() || !are_noted {
+        let first = FirstAttempt { started, sequence, replies };
         return Box::pin(Job::new(router, requests, Some(first)).run()).await;
     }
 
@@ -128,11 +157,11 @@ pub(crate) async fn run_pipeline(
     results
 }
 
-/// The batches for `requests` and their timeout, if all can go at once.
+/// The batches for `requests` with their timeout and whether any writes, if all can go at once.
 fn first_batches(
     router: Router<'_>,
     requests: &mut [Request],
-) -> Option<(Vec<NodeBatch>, Duration)> {
+) -> Option<(Vec<NodeBatch>, Duration, bool)> {
     let (table, config) = (router.registry().table(), router.config());
     let (mut flags, mut size, mut timeout) = (Flags::empty(), 0, None);
     for request in &mut *requests {
@@ -152,10 +181,10 @@ fn first_batches(
     let (policy, turn) = (router.scope.policy(flags), fastrand::usize(..));
     let mut batches = NodeBatches::default();
     for (index, request) in requests.iter().enumerate() {
-        let route = first_route(router, &table, request, policy, || turn)?;
-        batches
-            .to(route)
-            .add(index, OnStall::of(request.flags, route.on_replica, route.has_sibling));
+        let (route, routing) = first_route(router, &table, request, policy, || turn)?;
+        batches.to(route).add(index, OnStall::of(request.flags, route.fallback(false)), routing);
     }
-    Some((batches.into(), timeout.unwrap_or(config.timeout)))
+    let batches = Vec::from(batches);
+    let is_clear = !batches.iter().any(|batch| has_to_wait(&batch.target));
+    is_clear.then(|| (batches, timeout.unwrap_or(config.timeout), flags.contains(Flags::WRITE)))
 }

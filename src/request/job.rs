@@ -9,12 +9,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
+use smallvec::SmallVec;
+use tokio::task::coop;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::batch::NodeBatch;
+use super::batch::{NodeBatch, ordered_keys};
 use super::importers::{importers, spans_all_keys};
 use super::plan::Plan;
-use super::retry::timed_out;
+use super::retry::{explain_timeout, timed_out};
 use super::round::next_round;
 use super::route::Router;
 use super::scope::{Destination, ReadTarget, ReplicaPolicy};
@@ -23,17 +25,18 @@ use super::settle::settle;
 use super::submit::Outgoing;
 use super::xread::{newest_entry, pin_stream_end, stream_ends};
 use crate::command::{Flags, Request};
-use crate::connection::BatchReply;
-use crate::node::{Node, Target};
+use crate::connection::{BatchReply, OnStall, Sequence};
+use crate::node::{Node, Obstacle, RetryGate, Target};
 use crate::scan::CursorOwner;
 use crate::telemetry::CallSpan;
 use crate::time::{Backoff, after};
 use crate::topology::Identity;
 use crate::{Error, ErrorKind, Outcome, Result};
 
-/// What became of a job's requests before the job began. Those in no batch were not sent.
+/// What became of a job's requests before the job began.
 pub(crate) struct FirstAttempt {
     pub(super) started: Instant,
+    pub(super) sequence: Option<Sequence>,
     /// Each request is a unit, with the same index.
     pub(super) replies: Vec<(NodeBatch, BatchReply)>,
 }
@@ -43,14 +46,14 @@ impl FirstAttempt {
     pub(crate) fn of_one(
         router: Router<'_>,
         node: Arc<Node>,
-        on_replica: bool,
+        (on_replica, on_stall): (bool, OnStall),
         started: Instant,
         reply: BatchReply,
     ) -> Self {
         let identity = router.registry().table().identity_at(node.address());
         let target = Target::named(node, identity.unwrap_or(Identity::NOBODY));
-        let batch = NodeBatch { units: vec![0], ..NodeBatch::new(target, on_replica) };
-        Self { started, replies: vec![(batch, reply)] }
+        let batch = NodeBatch { units: vec![0], on_stall, ..NodeBatch::new(target, on_replica) };
+        Self { started, sequence: None, replies: vec![(batch, reply)] }
     }
 }
 
@@ -60,8 +63,11 @@ pub(crate) struct Job<'a> {
     /// The requests go between MULTI and EXEC.
     atomic: bool,
     first: Option<FirstAttempt>,
-    /// The most failures of any unit that must pause before its next attempt.
-    backoff_step: u32,
+    /// What the last round met, if the next has to wait.
+    obstacle: Option<Obstacle>,
+    /// Where it last waited.
+    gate: Option<Arc<RetryGate>>,
+    pauses: u32,
     span: CallSpan,
 }
 
@@ -77,8 +83,22 @@ impl<'a> Job<'a> {
         first: Option<FirstAttempt>,
     ) -> Self {
         let started = first.as_ref().map_or_else(Instant::now, |first| first.started);
-        let plan = Plan::new(requests, started, router.config().timeout);
-        Self { router, plan, atomic: false, first, backoff_step: 0, span: CallSpan::none() }
+        let is_ordered =
+            matches!(router.scope.destination, Destination::ByKeys | Destination::Shard(_))
+                && requests.iter().any(|request| request.flags.contains(Flags::WRITE));
+        let mut plan = Plan::new(requests, started, router.config().timeout);
+        let next = || is_ordered.then(|| router.registry().write_order().next_sequence());
+        plan.sequence = first.as_ref().map_or_else(next, |first| first.sequence);
+        Self {
+            router,
+            plan,
+            atomic: false,
+            first,
+            obstacle: None,
+            gate: None,
+            pauses: 0,
+            span: CallSpan::none(),
+        }
     }
 
     /// Makes it a transaction, whose one result is EXEC's. No request may have a local reply.
@@ -115,15 +135,21 @@ impl<'a> Job<'a> {
         errors().take(1).for_each(|error| self.span.failed(error));
         errors().for_each(|error| telemetry.failed(error));
         telemetry.finished(operation, self.plan.started);
+        // A caller who loops over calls that fail at once would keep the connections from running.
+        if errors().next().is_some() {
+            coop::consume_budget().await;
+        }
         results
     }
 
     async fn work(&mut self) -> Vec<Result<Bytes>> {
+        let was_sent = self.first.is_some();
         if let Some(first) = self.first.take() {
             self.plan.add_sent(self.router.scope, &self.router.registry().table());
             for (batch, reply) in first.replies {
                 self.settle(&batch, reply).await;
             }
+            self.review_gate(false);
         } else if let Err(error) = self.prepare().await {
             let named = |request: &Request| Err(error.clone().with_command(&request.name()));
             return match self.atomic {
@@ -131,35 +157,75 @@ impl<'a> Job<'a> {
                 false => self.plan.requests.iter().map(named).collect(),
             };
         }
+        let order = self.router.registry().write_order();
         let is_open = |plan: &Plan<'_>, unit: usize| plan.units[unit].result.is_none();
         let mut todo: VecDeque<_> =
             (0..self.plan.units.len()).filter(|&unit| is_open(&self.plan, unit)).collect();
+        // How many units, at the front of `todo`, have come back from a round.
+        let (mut returned, mut is_first) = (if was_sent { todo.len() } else { 0 }, !was_sent);
         while !todo.is_empty() {
-            if let Err(why) = self.pause().await {
+            if let Err(why) = self.wait_for_turn(&mut todo, returned).await {
                 todo.into_iter().for_each(|unit| self.give_up(unit, &why));
                 break;
             }
             let round = next_round(self.router, &mut self.plan, &mut todo);
-            let (router, plan, batches) = (self.router, &self.plan, Vec::from(round.batches));
-            let replies =
-                join_all(batches.iter().map(|batch| send(Outgoing { router, plan, batch }))).await;
             let mut again = Vec::new();
             for (unit, cause) in round.unroutable {
-                self.hold(unit, cause);
+                self.set_aside(unit, cause);
                 again.extend(is_open(&self.plan, unit).then_some(unit));
             }
+            let unsent = todo.iter().take(if take(&mut is_first) { usize::MAX } else { 0 });
+            self.plan.hold(order, again.iter().chain(unsent).copied());
+            let batches = Vec::from(round.batches);
+            let mut holds: SmallVec<[_; 4]> =
+                batches.iter().map(|it| self.plan.take_holds(&it.units)).collect();
+            let (router, plan) = (self.router, &self.plan);
+            let sends = batches.iter().zip(holds.drain(..));
+            let replies =
+                join_all(sends.map(|(batch, hold)| send(Outgoing { router, plan, batch }, hold)))
+                    .await;
+            let mut was_tried = false;
             for (batch, reply) in batches.iter().zip(replies) {
+                was_tried |= reply.run.is_some();
                 self.settle(batch, reply).await;
                 again.extend(batch.units.iter().filter(|&&unit| is_open(&self.plan, unit)));
             }
+            self.review_gate(was_tried);
             again.sort_unstable();
+            returned = again.len();
             again.into_iter().rev().for_each(|unit| todo.push_front(unit));
         }
         self.plan.results()
     }
 
-    /// Plans the units, once the deployment's shape is known: a lazy client's first calls wait.
+    /// Plans the units. While that has to wait, so do later writes to the same keys.
     async fn prepare(&mut self) -> Result<()> {
+        let (registry, Plan { requests, sequence, .. }) = (self.router.registry(), &mut self.plan);
+        let order = registry.write_order();
+        let is_ready = |request: &mut Request| {
+            self.router.dispatcher.catalog.complete(request) && !spans_all_keys(request)
+        };
+        let may_wait = |_: &Sequence| {
+            registry.table().shards().is_empty() || !requests.iter_mut().all(is_ready)
+        };
+        let hold = sequence.filter(may_wait).and_then(|sequence| {
+            // An unknown command's key is most likely its first argument.
+            let unknown = requests.iter().filter(|it| it.flags.contains(Flags::UNKNOWN));
+            let guessed = unknown.filter_map(|it| it.args.iter().nth(1)).map(|key| order.hash(key));
+            order.hold(
+                sequence,
+                requests.iter().flat_map(|it| ordered_keys(order, it)).chain(guessed),
+            )
+        });
+        self.add_units().await?;
+        if hold.is_some() {
+            self.plan.hold(order, 0..self.plan.units.len());
+        }
+        Ok(())
+    }
+
+    /// Waits until the deployment's shape is known, as a lazy client's first calls have to.
+    async fn add_units(&mut self) -> Result<()> {
         let router @ Router { dispatcher, scope } = self.router;
         let (registry, config) = (router.registry(), router.config());
         if dispatcher.jobs.is_closed() {
@@ -173,10 +239,14 @@ impl<'a> Job<'a> {
             if config.fail_fast && !registry.is_closed() {
                 return Err(cause);
             }
-            self.backoff_step = u32::MAX;
-            self.pause()
-                .await
-                .map_err(|why| if why.kind() == ErrorKind::Closed { why } else { cause })?;
+            self.gate = Some(registry.retry_gate(Obstacle::NoRoute, 1));
+            if registry.table().shards().is_empty() {
+                let unroutable = || router.unroutable(&registry.table(), None);
+                let named =
+                    |why: Error| if why.kind() == ErrorKind::Closed { why } else { unroutable() };
+                Box::pin(self.pause()).await.map_err(named)?;
+            }
+            self.gate = None;
         }
         let (plan, mut flags, mut block) = (&mut self.plan, Flags::empty(), Duration::ZERO);
         for request in &mut plan.requests {
@@ -218,56 +288,110 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
-    /// Backs off if the last round asked for it. Fails when there is to be no further round.
+    /// Waits until the first `returned` units of `todo` may be sent again, and takes out those that a
+    /// later write has overtaken. Fails when there is to be no further round.
+    async fn wait_for_turn(&mut self, todo: &mut VecDeque<usize>, returned: usize) -> Result<()> {
+        if returned == 0 {
+            return self.check();
+        }
+        Box::pin(async {
+            let Plan { units, requests, deadline, .. } = &mut self.plan;
+            let turns = async {
+                for &index in todo.range(..returned) {
+                    let retries = units[index].retries();
+                    let Some(hold) = &retries.hold else { continue };
+                    if !hold.turn(retries.blocked_on).await && retries.failures > 0 {
+                        let message =
+                            "it had to be sent again, and a later write to its key has run";
+                        let error = Error::new(ErrorKind::Unavailable, message);
+                        let error =
+                            retries.cause.take().into_iter().fold(error, Error::with_source);
+                        units[index].fail(requests, error);
+                    }
+                }
+            };
+            let _ = timeout_at(*deadline, turns).await;
+            for index in todo.drain(..returned).rev().collect::<Vec<_>>() {
+                if units[index].result.is_none() {
+                    todo.push_front(index);
+                }
+            }
+            if todo.is_empty() { Ok(()) } else { self.pause().await }
+        })
+        .await
+    }
+
+    /// Waits at the gate, if the last round met an obstacle.
     async fn pause(&mut self) -> Result<()> {
-        let (registry, Plan { started, deadline, .. }) = (self.router.registry(), &self.plan);
-        if self.backoff_step > 0 && !registry.is_closed() {
-            let until = Instant::now() + Backoff::CALL.pause(take(&mut self.backoff_step));
+        let Plan { started, deadline, .. } = self.plan;
+        if let Some(gate) = self.gate.as_ref().filter(|_| self.check().is_ok()) {
             // An attempt that the deadline overtakes would turn a clear refusal into an unknown
             // outcome, so none starts at the last moment.
-            if until + Backoff::CALL.longest.min((*deadline - *started) / 10) >= *deadline {
-                Box::pin(sleep_until(*deadline)).await;
-            } else {
-                let _ = Box::pin(timeout_at(until, registry.published())).await;
+            let latest = deadline - Backoff::CALL.longest.min((deadline - started) / 10);
+            let _ = timeout_at(deadline, gate.pass(latest)).await;
+            if Instant::now() >= latest && !self.router.registry().is_closed() {
+                sleep_until(deadline).await;
             }
         }
-        if registry.is_closed() {
+        self.check()
+    }
+
+    fn check(&self) -> Result<()> {
+        let Plan { started, deadline, .. } = self.plan;
+        if self.router.registry().is_closed() {
             return Err(Error::closed());
         }
-        if Instant::now() >= *deadline { Err(timed_out(*deadline - *started)) } else { Ok(()) }
+        if Instant::now() >= deadline { Err(timed_out(deadline - started)) } else { Ok(()) }
+    }
+
+    /// Picks the gate to wait at after a round. The last one opens if a server `has_answered`, and
+    /// not with the same obstacle.
+    fn review_gate(&mut self, has_answered: bool) {
+        self.pauses += u32::from(self.obstacle.is_some());
+        let gate = |obstacle| self.router.registry().retry_gate(obstacle, self.pauses);
+        let next = self.obstacle.take().map(gate);
+        if let Some(last) = std::mem::replace(&mut self.gate, next)
+            && has_answered
+            && !self.gate.as_ref().is_some_and(|next| Arc::ptr_eq(next, &last))
+        {
+            last.open();
+        }
     }
 
     async fn settle(&mut self, batch: &NodeBatch, reply: BatchReply) {
         self.span.reached(batch.target.node.address());
-        let step = settle(self.router, &mut self.plan, batch, reply).await;
-        self.backoff_step = self.backoff_step.max(step);
+        self.obstacle =
+            settle(self.router, &mut self.plan, batch, reply).await.or(self.obstacle.take());
     }
 
     /// Keeps a unit that has nowhere to go for a later round, unless the caller wants it back.
-    fn hold(&mut self, index: usize, cause: Error) {
+    fn set_aside(&mut self, index: usize, cause: Error) {
         let unit = &mut self.plan.units[index];
-        if self.router.config().fail_fast {
-            return unit.fail(&self.plan.requests, cause);
+        let hopeless =
+            self.router.registry().rejection().filter(|it| it.kind() == ErrorKind::Usage);
+        if self.router.config().fail_fast || hopeless.is_some() {
+            return unit.fail(&self.plan.requests, hopeless.unwrap_or(cause));
         }
-        let retries = unit.retries();
-        retries.failures += 1;
-        retries.cause = Some(cause);
-        self.backoff_step = self.backoff_step.max(retries.failures);
+        unit.retries().cause = Some(cause);
+        self.obstacle = Some(Obstacle::NoRoute);
     }
 
     /// Ends a unit that was waiting for another attempt, with the most telling error.
     fn give_up(&mut self, index: usize, why: &Error) {
-        let unit = &mut self.plan.units[index];
+        let (table, Plan { units, requests, started, deadline, .. }) =
+            (self.router.registry().table(), &mut self.plan);
+        let unit = &mut units[index];
+        let has_no_route =
+            table.shard_or_any(unit.slot).is_none_or(|shard| shard.primary.is_none());
         let error = match unit.retries().cause.take().filter(|_| why.kind() == ErrorKind::Timeout) {
-            Some(cause) if matches!(cause.kind(), ErrorKind::Connection | ErrorKind::Timeout) => {
-                let error =
-                    Error::new(why.kind(), format!("{}: {}", why.message(), cause.reason()));
-                cause.node().into_iter().fold(error, Error::with_node)
+            // More may be known by now.
+            Some(cause) if cause.kind() == ErrorKind::Unavailable && has_no_route => {
+                self.router.unroutable(&table, unit.slot)
             }
-            Some(cause) => cause,
+            Some(cause) => explain_timeout(*deadline - *started, cause),
             None => why.clone(),
         };
-        unit.fail(&self.plan.requests, error.with_outcome(Outcome::NotApplied));
+        unit.fail(requests, error.with_outcome(Outcome::NotApplied));
     }
 }
 

@@ -5,7 +5,7 @@
 //! listed here or is a [`Refusal`]. Any other leaves the outcome unknown.
 
 use crate::command::Flags;
-use crate::error::Refusal;
+use crate::error::{Refusal, is_wrapped_demotion};
 use crate::{Address, Outcome};
 
 /// How the errors begin with which a core command of Redis, Valkey or Dragonfly rejects its
@@ -105,15 +105,12 @@ const MIDWAY: [&str; 4] = ["UNBLOCKED", "OOM", "NOPERM", "MISCONF"];
 
 /// The refusal, if any, in the error `text` that answers a command with these `flags`.
 pub(super) fn refusal_of(flags: Flags, text: &[u8], from: &Address) -> Option<Refusal> {
-    let says = |words: &str| memchr::memmem::find(text, words.as_bytes()).is_some();
     let is_module_write = flags.contains(Flags::UNKNOWN | Flags::WRITE);
     match Refusal::parse(text, from) {
         // A module may block after it has written, or pass on the error of a command that it called.
         _ if is_module_write && MIDWAY.iter().any(|code| text.starts_with(code.as_bytes())) => None,
-        // Some servers wrap a script's refused write; Valkey's cluster replicas word it as a
-        // key that is not local.
-        None if flags.contains(Flags::SCRIPT) && text.starts_with(b"ERR ") => {
-            (says("-READONLY ") || says("non local key")).then_some(Refusal::Demoted)
+        None if flags.contains(Flags::SCRIPT) => {
+            is_wrapped_demotion(&String::from_utf8_lossy(text)).then_some(Refusal::Demoted)
         }
         refusal => refusal,
     }

@@ -4,11 +4,13 @@
 
 use std::ops::Range;
 use std::slice;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::Instant;
 
+use super::batch::ordered_keys;
 use super::importers::spans_all_keys;
 use super::merge::merge;
 use super::scope::{Destination, ReplicaPolicy, Scope};
@@ -16,6 +18,7 @@ use super::split;
 use super::split::{Part, common_slot};
 use super::unit::Unit;
 use crate::command::{Fanout, Flags, Request};
+use crate::connection::{Hold, Sequence, WriteOrder};
 use crate::node::RoutingTable;
 use crate::scan::{CursorOwner, check_cursor};
 use crate::time::after;
@@ -36,6 +39,8 @@ pub(super) struct Plan<'a> {
     splits: Vec<SplitRequest>,
     pub(super) started: Instant,
     pub(super) deadline: Instant,
+    /// Its place among the client's writes, if it has writes that must keep their order.
+    pub(super) sequence: Option<Sequence>,
     /// When blocking commands have waited as long as they were asked to.
     pub(super) block_ends: Instant,
     pub(super) policy: ReplicaPolicy,
@@ -55,6 +60,7 @@ impl Plan<'_> {
             splits: Vec::new(),
             started,
             deadline: after(started, timeout.unwrap_or(default_timeout)),
+            sequence: None,
             block_ends: started,
             policy: ReplicaPolicy::Any,
             slot_migrating: false,
@@ -64,6 +70,29 @@ impl Plan<'_> {
 
     pub(super) fn time_left(&self) -> Duration {
         self.deadline.saturating_duration_since(Instant::now())
+    }
+
+    /// Keeps later writes to the keys of these `units` waiting until those have been sent.
+    pub(super) fn hold(&mut self, order: &Arc<WriteOrder>, units: impl Iterator<Item = usize>) {
+        let Some(sequence) = self.sequence else { return };
+        for index in units {
+            let unit = &mut self.units[index];
+            if unit.result.is_none() && unit.retries.as_ref().is_none_or(|it| it.hold.is_none()) {
+                let keys = unit.of(&self.requests).iter().flat_map(|it| ordered_keys(order, it));
+                if let Some(hold) = order.hold(sequence, keys) {
+                    unit.retries().hold = Some(hold);
+                }
+            }
+        }
+    }
+
+    /// Takes the holds of `units` that are being sent.
+    pub(super) fn take_holds(&mut self, units: &[usize]) -> Option<Box<Hold>> {
+        let mut all = None;
+        for &unit in units.iter().filter(|_| self.sequence.is_some()) {
+            Hold::merge(&mut all, self.units[unit].retries.as_mut().and_then(|it| it.hold.take()));
+        }
+        all
     }
 
     /// One unit for each request, as a first attempt has sent them.

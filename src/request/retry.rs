@@ -11,7 +11,7 @@ use super::outcome::outcome_of_error;
 use super::scope::ReplicaPolicy;
 use super::unit::RetryState;
 use crate::command::Flags;
-use crate::connection::BatchError;
+use crate::connection::{BatchError, stranger};
 use crate::error::Refusal;
 use crate::{Address, Error, ErrorKind, Outcome, resp};
 
@@ -21,6 +21,9 @@ const PROMPT_REDIRECTS: u32 = 3;
 /// Replicas that a read tries before it keeps to the primary.
 const REPLICA_TRIES: u32 = 2;
 
+/// A command that may have made a server hang up this often is not sent again.
+const MOST_HANG_UPS: u32 = 2;
+
 /// What was sent, where to, and what went before.
 #[derive(Clone, Copy)]
 pub(super) struct Attempt<'a> {
@@ -28,6 +31,8 @@ pub(super) struct Attempt<'a> {
     /// It went between MULTI and EXEC, so an error reply proves that none of it ran.
     pub(super) atomic: bool,
     pub(super) on_replica: bool,
+    /// It left that replica as soon as it stalled, as a costly read does only for another replica.
+    pub(super) has_sibling: bool,
     /// The caller asked for a replica with `on_replica`.
     pub(super) wants_replica: bool,
     /// It went on the caller's own connection, where nothing is sent twice.
@@ -40,6 +45,8 @@ pub(super) struct Attempt<'a> {
     pub(super) has_plain_eval: bool,
     /// It is a blocking XREAD from `$`.
     pub(super) reads_new_entries: bool,
+    /// Should the socket have been lost, it may be why: it is large, or was the oldest there.
+    pub(super) may_be_the_cause: bool,
     /// The call has lasted long enough to have been blocked at a server.
     pub(super) has_waited: bool,
     pub(super) timeout: Duration,
@@ -76,6 +83,8 @@ pub(super) enum Next {
     /// Something has changed, so there is no need to wait.
     RetryNow,
     RetryAfterBackoff,
+    /// It was not sent, and nothing has failed.
+    Reroute,
     /// Fail, and have `watch` run its closure again on another connection.
     RestartWatch,
 }
@@ -119,7 +128,9 @@ pub(super) fn decide(attempt: Attempt<'_>, reply: Reply<'_>) -> RetryDecision {
     } else if attempt.exclusive && failure.next != Next::Fail {
         failure.next = Next::RestartWatch;
     }
-    let has_tried_enough = attempt.on_replica && attempt.earlier.failures + 1 >= REPLICA_TRIES;
+    let has_tried_enough = attempt.on_replica
+        && failure.next != Next::Reroute
+        && attempt.earlier.failures + 1 >= REPLICA_TRIES;
     if has_tried_enough && failure.policy == ReplicaPolicy::Any {
         failure.policy = ReplicaPolicy::PrimaryOnly;
     }
@@ -128,6 +139,15 @@ pub(super) fn decide(attempt: Attempt<'_>, reply: Reply<'_>) -> RetryDecision {
 
 pub(super) fn timed_out(timeout: Duration) -> Error {
     Error::new(ErrorKind::Timeout, format!("timed out after {timeout:?}"))
+}
+
+/// The error of a call whose `timeout` ran out while `cause` kept it waiting.
+pub(super) fn explain_timeout(timeout: Duration, cause: Error) -> Error {
+    if !matches!(cause.kind(), ErrorKind::Connection | ErrorKind::Timeout) {
+        return cause;
+    }
+    let message = format!("{}: {}", timed_out(timeout).message(), cause.reason());
+    cause.node().into_iter().fold(Error::new(ErrorKind::Timeout, message), Error::with_node)
 }
 
 impl Attempt<'_> {
@@ -201,22 +221,37 @@ impl Attempt<'_> {
                 (looping.unwrap_or_else(|| timed_out(self.timeout)), false)
             }
             BatchError::Garbled(cause) => (cause.clone(), false),
-            BatchError::Lost(cause) => {
-                (cause.clone(), self.flags.intersects(Flags::IDEMPOTENT | Flags::READ_ONLY))
+            BatchError::Lost(cause) | BatchError::LostFirst(cause) => {
+                let is_harmless = self.flags.intersects(Flags::IDEMPOTENT | Flags::READ_ONLY);
+                let hang_ups = self.earlier.hang_ups + u32::from(self.may_be_the_cause);
+                (cause.clone(), is_harmless && hang_ups < MOST_HANG_UPS)
             }
             // Only reads leave a stalled server.
             BatchError::Stalled => {
                 (Error::new(ErrorKind::Connection, "the replica stopped answering"), true)
             }
             BatchError::Unsent(cause) => (cause.clone(), true),
+            BatchError::Stranger => {
+                let next = if self.on_replica { Next::RetryNow } else { Next::RetryAfterBackoff };
+                let next = if self.fail_fast && !self.on_replica { Next::Fail } else { next };
+                return self.then(next, stranger(), Some(Remedy::Reconnect));
+            }
+            BatchError::Shed(cause) => {
+                return self.then(Next::Fail, explain_timeout(self.timeout, cause.clone()), None);
+            }
+            BatchError::Recalled(cause) => return self.then(Next::Reroute, cause.clone(), None),
+            BatchError::OutOfTurn(_) => {
+                let message = "it was waiting for an earlier write to the same key";
+                return self.then(Next::Reroute, Error::new(ErrorKind::Connection, message), None);
+            }
         };
         let unsent = matches!(why, BatchError::Unsent(_));
         let error = cause.with_outcome(if unsent { Outcome::NotApplied } else { Outcome::Unknown });
         if may_retry && self.on_replica {
             let mut failure = self.then(Next::RetryNow, error, Some(Remedy::ExcludeReplica));
-            if matches!(why, BatchError::Stalled)
-                && self.flags.intersects(Flags::HEAVY | Flags::UNKNOWN)
-            {
+            let is_costly = self.flags.intersects(Flags::HEAVY | Flags::UNKNOWN)
+                || (self.has_sibling && !self.flags.contains(Flags::FAST));
+            if matches!(why, BatchError::Stalled) && is_costly {
                 failure.policy = ReplicaPolicy::ReplicasOnly;
             }
             return failure;
@@ -252,7 +287,7 @@ impl Attempt<'_> {
 
 #[cfg(test)]
 mod tests {
-    use super::Next::{Fail, RestartWatch, RetryAfterBackoff as Later, RetryNow as Now};
+    use super::Next::{Fail, Reroute, RestartWatch, RetryAfterBackoff as Later, RetryNow as Now};
     use super::Outcome::{NotApplied, Unknown};
     use super::Remedy::*;
     use super::ReplicaPolicy::{Any, PrimaryOnly, ReplicasOnly};
@@ -269,6 +304,7 @@ mod tests {
         let earlier = RetryState {
             pinned: is("pinned").then(node),
             failures: is("failed").into(),
+            hang_ups: is("hung_up").into(),
             redirects: if is("looping") { PROMPT_REDIRECTS } else { 0 },
             ..RetryState::default()
         };
@@ -283,6 +319,8 @@ mod tests {
             has_source: is("source"),
             has_plain_eval: is("source"),
             reads_new_entries: is("xread"),
+            has_sibling: is("sibling"),
+            may_be_the_cause: is("oldest"),
             has_waited: is("waited"),
             timeout: Duration::from_secs(5),
             earlier: &earlier,
@@ -294,6 +332,9 @@ mod tests {
             "denied" => BatchError::Unsent(lost.with_kind(ErrorKind::Auth)),
             "lost" => BatchError::Lost(lost),
             "garbled" => BatchError::Garbled(lost),
+            "stranger" => BatchError::Stranger,
+            "shed" => BatchError::Shed(lost),
+            "recalled" => BatchError::Recalled(lost),
             "stalled" => BatchError::Stalled,
             _ => BatchError::Expired,
         };
@@ -343,6 +384,14 @@ mod tests {
             ("read exclusive", "lost", Unknown, RestartWatch, None, Any),
             ("read xread", "lost", Unknown, Fail, None, Any),
             ("read xread", "unsent", NotApplied, Later, None, Any),
+            ("read oldest", "lost", Unknown, Later, None, Any),
+            ("read hung_up", "lost", Unknown, Later, None, Any),
+            ("read oldest hung_up", "lost", Unknown, Fail, None, Any),
+            ("write", "stranger", NotApplied, Later, Some(Reconnect), Any),
+            ("write", "shed", NotApplied, Fail, None, Any),
+            ("read replica", "shed", NotApplied, Fail, None, Any),
+            ("write fail_fast", "recalled", NotApplied, Reroute, None, Any),
+            ("read replica sibling", "stalled", Unknown, Now, Some(ExcludeReplica), ReplicasOnly),
             ("read", "garbled", Unknown, Fail, None, Any),
             ("read", "expired", Unknown, Fail, None, Any),
             ("read replica", "stalled", Unknown, Now, Some(ExcludeReplica), Any),

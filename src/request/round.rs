@@ -9,9 +9,10 @@ use super::order::Overtaking;
 use super::plan::Plan;
 use super::route::{Route, Router};
 use super::scope::ReplicaPolicy;
+use super::script::introduce_script;
 use crate::Error;
 use crate::command::Flags;
-use crate::connection::OnStall;
+use crate::connection::{OnStall, Routing};
 use crate::time::FOR_EVER;
 
 #[derive(Default)]
@@ -30,7 +31,7 @@ pub(super) fn next_round(
     let (table, turn) = (router.registry().table(), fastrand::usize(..));
     let mut overtaking =
         (table.is_clustered() && todo.len() > 1).then(|| Overtaking::new(plan.slot_migrating));
-    let (mut round, mut kind) = (Round::default(), None);
+    let (mut round, mut kind, is_alone) = (Round::default(), None, todo.len() == 1);
     while let Some(&index) = todo.front() {
         let unit = &plan.units[index];
         let requests = unit.of(&plan.requests);
@@ -68,13 +69,22 @@ pub(super) fn next_round(
             break;
         }
         todo.pop_front();
-        let may_move = route.has_sibling && policy == ReplicaPolicy::Any;
-        batch.add(index, OnStall::of(unit.flags(&plan.requests), route.on_replica, may_move));
+        let routing = match unit.named_node() {
+            _ if unit.is_asking() => Routing::Asked,
+            None if named.is_none() => route.routing(&table, unit.slot),
+            _ => Routing::Named,
+        };
+        let fallback = route.fallback(earlier.is_some_and(|earlier| earlier.has_stalled));
+        batch.add(index, OnStall::of(unit.flags(&plan.requests), fallback), routing);
         for request in &mut plan.requests[unit.requests.clone()] {
+            // Several units have their scripts loaded ahead of them.
+            if is_alone && request.flags.contains(Flags::WRITE | Flags::SCRIPT) {
+                introduce_script(route.target, request);
+            }
             batch.size += request.args.size();
             if let Some(block) = request.block().filter(|_| !unit.atomic) {
                 batch.blocks = true;
-                if block < FOR_EVER && earlier.is_some_and(|earlier| earlier.failures > 0) {
+                if block < FOR_EVER && earlier.is_some_and(|earlier| earlier.cause.is_some()) {
                     let left = plan.block_ends.saturating_duration_since(Instant::now());
                     request.shorten_block(block.min(left));
                 }

@@ -6,6 +6,7 @@ use super::absence::replica_may_answer;
 use super::dispatcher::Dispatcher;
 use super::scope::{Destination, ReadTarget, ReplicaPolicy, Scope};
 use crate::command::Request;
+use crate::connection::{Fallback, Routing};
 use crate::node::{Choice, NodeRegistry, RoutingTable, Target, choose};
 use crate::topology::Identity;
 use crate::{Address, Config, Error, ErrorKind};
@@ -23,6 +24,27 @@ impl<'t> Route<'t> {
     #[inline]
     pub(crate) fn to(target: &'t Target) -> Self {
         Self { target, on_replica: false, has_sibling: false }
+    }
+
+    /// Where a read could go from here, given whether it `has_moved` before.
+    #[inline]
+    pub(super) fn fallback(self, has_moved: bool) -> Fallback {
+        match self {
+            Self { on_replica: false, .. } => Fallback::None,
+            _ if has_moved => Fallback::Spent,
+            Self { has_sibling: true, .. } => Fallback::Sibling,
+            _ => Fallback::Primary,
+        }
+    }
+
+    /// What the connection has to know of it, if `table` gave it for `slot`.
+    #[inline]
+    pub(super) fn routing(self, table: &RoutingTable, slot: Option<u16>) -> Routing {
+        if self.on_replica {
+            Routing::Replica
+        } else {
+            Routing::Primary { version: table.version(), slot }
+        }
     }
 }
 

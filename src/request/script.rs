@@ -68,6 +68,17 @@ pub(super) fn needs_evidence(request: &Request) -> bool {
         && can_word_errors(request)
 }
 
+/// Sends the source the first time that a server is to run a script that writes. After NOSCRIPT the
+/// call would have to fail if a later write to its keys had run.
+pub(super) fn introduce_script(server: &Target, script: &mut Request) {
+    if script
+        .script_sha()
+        .is_some_and(|digest| !server.node.has_had_script(server.identity, digest))
+    {
+        script.inline_script();
+    }
+}
+
 pub(super) fn script_exists(digest: &[u8]) -> Args {
     Args::of([b"SCRIPT".as_slice(), b"EXISTS", digest])
 }
@@ -87,10 +98,11 @@ async fn was_missing(batch: &NodeBatch, script: &Request, timeout: Duration) -> 
 }
 
 /// Lua makes an error of its own with `error`, `error_reply` or a table with an `err` field, which
-/// may also come from decoded data. Without the source, anything is possible.
+/// may also come from decoded data or be named by an argument. Without the source, anything is possible.
 fn can_word_errors(script: &Request) -> bool {
     let spells = |text: &[u8], word: &str| memchr::memmem::find(text, word.as_bytes()).is_some();
     let in_source =
         |text| ["err", "cjson.decode", "cmsgpack.unpack"].iter().any(|word| spells(text, word));
-    script.script_source().is_none_or(in_source) || script.args.iter().any(|arg| spells(arg, "err"))
+    let names_one = |arg: &[u8]| matches!(arg, b"err" | b"error" | b"error_reply");
+    script.script_source().is_none_or(in_source) || script.args.iter().any(names_one)
 }

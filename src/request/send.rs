@@ -6,14 +6,14 @@ use tokio::time::{Instant, timeout_at};
 
 use super::blocking::{send_blocking, send_exclusive};
 use super::script::{needs_evidence, script_exists};
-use super::submit::{NOT_ANSWERING, Outgoing};
+use super::submit::Outgoing;
 use crate::command::Request;
-use crate::connection::{BatchError, BatchReply, Connection};
+use crate::connection::{BatchError, BatchReply, Connection, Hold, NOT_ANSWERING};
 use crate::resp::Args;
 use crate::{Error, ErrorKind, Result};
 
 /// The reply holds the frames of the batch's units and no others.
-pub(super) async fn send(out: Outgoing<'_>) -> BatchReply {
+pub(super) async fn send(out: Outgoing<'_>, hold: Option<Box<Hold>>) -> BatchReply {
     let (node, own, prelude) = (&out.batch.target.node, out.router.scope.exclusive(), prelude(out));
     let shared = match out.plan.cursor_owner {
         _ if own.is_some() || out.batch.blocks => None,
@@ -25,10 +25,7 @@ pub(super) async fn send(out: Outgoing<'_>) -> BatchReply {
             Box::pin(wait_for_overdue_writes(out, shared)).await?;
         }
         match (shared, own) {
-            (Some(connection), _) => match out.offer(connection, &prelude) {
-                Ok(reply) => Ok(reply.await),
-                Err(_) => Ok(Box::pin(out.submit(connection, &prelude)).await?.await),
-            },
+            (Some(connection), _) => Ok(out.submit(connection, &prelude, hold)?.await),
             (None, Some(own)) => Box::pin(send_exclusive(out, own)).await,
             (None, None) => Box::pin(send_blocking(out, &prelude)).await,
         }
@@ -47,7 +44,7 @@ pub(super) async fn send(out: Outgoing<'_>) -> BatchReply {
 /// Keeps a write from overtaking one that timed out or was cancelled on another connection.
 async fn wait_for_overdue_writes(out: Outgoing<'_>, own: Option<&Connection>) -> Result<()> {
     let (node, config, deadline) = (&out.batch.target.node, out.router.config(), out.plan.deadline);
-    let stall = Instant::now() + config.stall_timeout;
+    let stall = Instant::now() + node.round_trip().stall_limit();
     let until = if config.fail_fast { stall.min(deadline) } else { deadline };
     let ended = join_all(node.with_overdue_writes(own).map(Connection::overdue_writes_end));
     let late = |_| Error::new(ErrorKind::Connection, NOT_ANSWERING).with_node(node.address());

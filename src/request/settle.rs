@@ -1,6 +1,7 @@
 //! Deals out a batch's reply to its units, and carries out what [`decide`] says about each.
 
 use bytes::Bytes;
+use futures::future::join_all;
 
 use super::batch::NodeBatch;
 use super::order::keep_order;
@@ -14,23 +15,33 @@ use super::submit::Outgoing;
 use super::unit::{RetryState, Unit};
 use super::xread::stream_ends;
 use crate::command::{Flags, Request};
-use crate::connection::{BatchError, BatchReply};
+use crate::connection::{BatchError, BatchReply, OnStall};
 use crate::error::Refusal;
+use crate::node::Obstacle;
 use crate::transaction::exec_reply;
 use crate::{Outcome, resp};
 
-/// Gives each unit of `batch` a result, or leaves it without one to be sent again. Returns the most
-/// failures of any that must pause first.
+/// A command of this size may be more than a server takes.
+const LARGE: usize = 16 << 10;
+
+/// Gives each unit of `batch` a result, or leaves it without one to be sent again. Returns what is
+/// in the way, if any must pause first.
 pub(super) async fn settle(
     router: Router<'_>,
     plan: &mut Plan<'_>,
     batch: &NodeBatch,
     reply: BatchReply,
-) -> u32 {
+) -> Option<Obstacle> {
+    if let Some((owner, run)) = plan.cursor_owner.zip(reply.run) {
+        owner.note(&batch.units, batch.target.node.address(), run);
+    }
+    if reply.run.is_some() && !batch.blocks && router.scope.exclusive().is_none() {
+        Outgoing { router, plan, batch }.note_written_server(batch.target.node.connection());
+    }
     let (mut frames, missing) =
         (reply.frames.into_iter(), reply.error.unwrap_or(BatchError::Expired));
     let doubts_absence = router.doubts_absence(&router.registry().table(), batch.on_replica);
-    let (mut backoff_step, mut any_left) = (0, false);
+    let (mut unfinished, mut is_oldest) = (Vec::new(), matches!(missing, BatchError::LostFirst(_)));
     for &index in &batch.units {
         let unit = &plan.units[index];
         let asking = usize::from(unit.is_asking());
@@ -44,27 +55,74 @@ pub(super) async fn settle(
         } else {
             frames.nth(asking).ok_or_else(|| missing.clone())
         };
-        let decision = match &frame {
-            Ok(frame) if is_final(frame, doubts_absence) => RetryDecision::Finish,
-            _ => Box::pin(judge(Outgoing { router, plan, batch }, unit, frame.as_ref())).await,
-        };
+        match frame {
+            Ok(frame) if is_final(&frame, doubts_absence) => {
+                if !batch.on_replica {
+                    unit.of(&plan.requests).iter().for_each(|it| router.dispatcher.wrote(it));
+                }
+                plan.units[index].result = Some(Ok(frame));
+            }
+            frame => {
+                let was_oldest = frame.is_err() && std::mem::take(&mut is_oldest);
+                let is_lost = matches!(frame, Err(BatchError::Lost(_) | BatchError::LostFirst(_)));
+                let is_suspect =
+                    is_lost && may_cause_hang_up(unit.of(&plan.requests), batch, was_oldest);
+                unfinished.push((index, frame, is_suspect));
+            }
+        }
+    }
+    if unfinished.is_empty() {
+        return None;
+    }
+    let obstacle = Box::pin(settle_failures(router, plan, batch, unfinished)).await;
+    // The units' own holds take over from the reply's.
+    plan.hold(router.registry().write_order(), batch.units.iter().copied());
+    drop(reply.hold);
+    obstacle
+}
+
+/// A blocked command is the oldest for long, and a cheap one that meets a dying replica harms nobody.
+fn may_cause_hang_up(unit: &[Request], batch: &NodeBatch, was_oldest: bool) -> bool {
+    let is_cheap = unit.iter().all(|request| request.flags.contains(Flags::FAST));
+    unit.iter().any(|request| request.args.size() >= LARGE)
+        || (was_oldest && !batch.blocks && !(is_cheap && batch.on_replica))
+}
+
+async fn settle_failures(
+    router: Router<'_>,
+    plan: &mut Plan<'_>,
+    batch: &NodeBatch,
+    units: Vec<(usize, Result<Bytes, BatchError>, bool)>,
+) -> Option<Obstacle> {
+    // A script's refusal takes a question to the server, and all are asked at once.
+    let out = Outgoing { router, plan, batch };
+    let judged = units.iter().map(|(index, frame, is_suspect)| {
+        judge(out, &out.plan.units[*index], frame.as_ref(), *is_suspect)
+    });
+    let (decisions, mut obstacle, mut any_left) = (join_all(judged).await, None, false);
+    for ((index, frame, is_suspect), decision) in units.into_iter().zip(decisions) {
         let may_have_run = !matches!(&decision, RetryDecision::Failed(it) if it.error.outcome() == Outcome::NotApplied);
+        let unit = &mut plan.units[index];
         if may_have_run && !batch.on_replica {
             unit.of(&plan.requests).iter().for_each(|request| router.dispatcher.wrote(request));
         }
-        match decision {
-            RetryDecision::Finish => plan.units[index].result = frame.ok().map(Ok),
-            RetryDecision::Failed(failure) => {
-                plan.units[index].retries().may_have_run |= may_have_run;
-                backoff_step = backoff_step.max(carry_out(router, plan, index, batch, failure));
-                any_left |= plan.units[index].result.is_none();
-            }
-        }
+        let RetryDecision::Failed(failure) = decision else {
+            unit.result = frame.ok().map(Ok);
+            continue;
+        };
+        let retries = unit.retries();
+        retries.may_have_run |= may_have_run;
+        retries.hang_ups += u32::from(is_suspect);
+        retries.has_stalled |= matches!(frame, Err(BatchError::Stalled));
+        retries.blocked_on =
+            if let Err(BatchError::OutOfTurn(socket)) = frame { Some(socket) } else { None };
+        obstacle = carry_out(router, plan, index, batch, failure).or(obstacle);
+        any_left |= plan.units[index].result.is_none();
     }
     if any_left {
         keep_order(&mut plan.units, &plan.requests, &batch.units);
     }
-    backoff_step
+    obstacle
 }
 
 /// Gathers the facts that [`decide`] needs.
@@ -72,6 +130,7 @@ async fn judge(
     out: Outgoing<'_>,
     unit: &Unit,
     frame: Result<&Bytes, &BatchError>,
+    may_be_the_cause: bool,
 ) -> RetryDecision {
     let Outgoing { router, plan, batch } = out;
     let reply = match frame.map(|frame| (frame, resp::error_text(frame))) {
@@ -97,7 +156,9 @@ async fn judge(
         has_source: requests.first().is_some_and(|first| first.script_sha().is_some()),
         has_plain_eval: requests.iter().any(Request::has_plain_eval),
         reads_new_entries: requests.iter().any(|request| stream_ends(request).next().is_some()),
-        has_waited: plan.started.elapsed() > router.config().stall_timeout,
+        has_sibling: batch.on_stall == OnStall::Leave,
+        may_be_the_cause,
+        has_waited: plan.started.elapsed() > batch.target.node.round_trip().stall_limit(),
         timeout: plan.deadline - plan.started,
         earlier: unit.retries.as_deref().unwrap_or(&no_retries),
     };
@@ -121,17 +182,21 @@ async fn refusal(out: Outgoing<'_>, unit: &Unit, text: &[u8]) -> Option<Refusal>
     }
 }
 
-/// Returns the unit's failures so far if it must pause before its next attempt, and else 0.
+/// Returns what is in the way, if the unit must pause before its next attempt.
 fn carry_out(
     router: Router<'_>,
     plan: &mut Plan<'_>,
     index: usize,
     batch: &NodeBatch,
     failure: Failure,
-) -> u32 {
+) -> Option<Obstacle> {
     let (registry, node, unit) = (router.registry(), &batch.target.node, &mut plan.units[index]);
     let requests = plan.requests[unit.requests.clone()].iter_mut();
-    unit.retries().asked = None;
+    let concerns_slot =
+        matches!(failure.remedy, Some(Remedy::Redirect(..) | Remedy::KeepKeysApart));
+    // One that was only out of turn still has to go where the ASK said.
+    let is_out_of_turn = unit.retries().blocked_on.is_some();
+    unit.retries().asked.take_if(|_| !is_out_of_turn);
     match failure.remedy {
         Some(Remedy::Redirect(moved, to)) => {
             match moved {
@@ -147,7 +212,10 @@ fn carry_out(
             registry.telemetry().redirects.add(1);
         }
         Some(Remedy::ExcludeReplica) => node.exclude(),
-        Some(Remedy::Reconnect) => node.recycle(),
+        Some(Remedy::Reconnect) => {
+            node.recycle();
+            node.exclude();
+        }
         Some(Remedy::SendSource) => requests.for_each(|request| _ = request.inline_script()),
         Some(Remedy::SendPlainEval) => requests.for_each(Request::use_plain_eval),
         Some(Remedy::KeepKeysApart) => plan.slot_migrating = true,
@@ -159,11 +227,16 @@ fn carry_out(
     }
     if matches!(failure.next, Next::Fail | Next::RestartWatch) {
         unit.fail(&plan.requests, error);
-        return 0;
+        return None;
     }
-    registry.telemetry().retries.add(1);
     let retries = unit.retries();
-    retries.failures += 1;
+    if failure.next != Next::Reroute {
+        registry.telemetry().retries.add(1);
+        retries.failures += 1;
+    }
     (retries.cause, retries.policy) = (Some(error), failure.policy);
-    if failure.next == Next::RetryAfterBackoff { retries.failures } else { 0 }
+    (failure.next == Next::RetryAfterBackoff).then(|| match unit.slot.filter(|_| concerns_slot) {
+        Some(slot) => Obstacle::Slot(slot),
+        None => Obstacle::Server(node.address().clone()),
+    })
 }

@@ -1,24 +1,21 @@
 //! Puts one batch on one connection, and waits for its reply for as long as that server is the
 //! right one.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::timeout;
 
-use super::batch::{NodeBatch, write_request};
+use super::batch::{NodeBatch, ordered_keys, write_request};
+use super::first_attempt::send_options;
 use super::plan::Plan;
 use super::route::Router;
 use super::unit::Unit;
+use crate::Result;
 use crate::command::{Flags, Request};
 use crate::connection::{
-    BatchReply, BatchWriter, Connection, ReplyFuture, SendOptions, SubmitError, hello_says_replica,
-    stranger,
+    BatchReply, BatchWriter, Connection, Hold, ReplyFuture, SendOptions, hello_says_replica,
 };
 use crate::resp::Args;
-use crate::time::Backoff;
-use crate::{Error, ErrorKind, Result};
-
-pub(super) const NOT_ANSWERING: &str = "the server is not answering earlier commands";
 
 static ASKING: LazyLock<Args> = LazyLock::new(|| Args::of(["ASKING"]));
 static MULTI: LazyLock<Args> = LazyLock::new(|| Args::of(["MULTI"]));
@@ -45,101 +42,60 @@ impl<'a> Outgoing<'a> {
         self.requests().any(|request| request.flags.has_effect())
     }
 
-    /// Queues `prelude` and the batch if the connection takes them now.
-    pub(super) fn offer(
+    /// Gives `prelude` and the batch to `connection`. Only the caller's own can refuse them.
+    pub(super) fn submit(
         self,
         connection: &Connection,
         prelude: &[Args],
-    ) -> Result<ReplyFuture, SubmitError> {
-        let (NodeBatch { target, on_replica, on_stall, .. }, own) =
-            (self.batch, self.router.scope.exclusive());
-        let submit = |alone| {
-            let options = SendOptions {
-                deadline: self.plan.deadline,
-                identity: target.identity,
-                // An exclusive connection may be inside MULTI.
-                primary_only: own.is_none().then_some(target.leads),
-                alone,
-                on_stall: *on_stall,
-            };
-            connection.submit(options, None, |writer| self.write(prelude, writer))
+        hold: Option<Box<Hold>>,
+    ) -> Result<ReplyFuture> {
+        let (NodeBatch { target, on_stall, routing, .. }, plan) = (self.batch, self.plan);
+        let times = (plan.started, plan.deadline - plan.started);
+        let options = send_options(target, times, *on_stall, *routing, plan.sequence);
+        let enqueue = |options| {
+            connection.enqueue(&options, hold, None, |writer| self.write(prelude, writer))
         };
-        let reply = match own {
+        let reply = match self.router.scope.exclusive() {
+            // It may be inside MULTI.
             Some(own) => {
-                own.admit(self.requests(), self.units().any(|unit| unit.atomic), submit)?
+                own.admit(self.requests(), self.units().any(|unit| unit.atomic), |alone| {
+                    enqueue(SendOptions { primary_only: None, alone, ..options })
+                })?
             }
-            None => submit(false)?,
+            None => enqueue(options),
         };
-        if let Some(write) = self.requests().find(|request| request.flags.contains(Flags::WRITE))
-            && !on_replica
-        {
-            let written = self.router.registry().written_servers();
-            written.note(&target.node, connection, || write.keys().next());
-        }
+        self.note_written_server(connection);
         Ok(reply)
     }
 
-    fn write(self, prelude: &[Args], writer: &mut BatchWriter<'_>) {
-        if let Some((owner, hello)) = self.plan.cursor_owner.zip(writer.hello()) {
-            owner.note(&self.batch.units, self.batch.target.node.address(), hello.run_id());
+    /// Records that the batch's server has been written to, if so.
+    pub(super) fn note_written_server(self, connection: &Connection) {
+        if let Some(write) = self.requests().find(|request| request.flags.contains(Flags::WRITE))
+            && !self.batch.on_replica
+        {
+            let written = self.router.registry().written_servers();
+            written.note(&self.batch.target.node, connection, || write.keys().next());
         }
+    }
+
+    fn write(self, prelude: &[Args], writer: &mut BatchWriter<'_>) {
         prelude.iter().for_each(|command| writer.push(command));
+        let order = self.router.registry().write_order();
         for unit in self.units() {
+            let requests = unit.of(&self.plan.requests);
             if unit.is_asking() {
                 writer.push(&ASKING);
             }
             if unit.atomic {
                 writer.push(&MULTI);
             }
-            unit.of(&self.plan.requests).iter().for_each(|request| write_request(writer, request));
+            requests.iter().for_each(|request| write_request(writer, request));
             if unit.atomic {
                 writer.push(&EXEC);
             }
-        }
-    }
-
-    /// Waits a little for the connection to take the batch. It gives up early, since the next
-    /// round may find a better server.
-    pub(super) async fn submit(
-        self,
-        connection: &Connection,
-        prelude: &[Args],
-    ) -> Result<ReplyFuture> {
-        let (registry, config) = (self.router.registry(), self.router.config());
-        let (node, on_replica) = (&self.batch.target.node, self.batch.on_replica);
-        let (since, deadline) = (Instant::now(), self.plan.deadline);
-        let trouble =
-            |message| Error::new(ErrorKind::Connection, message).with_node(node.address());
-        let while_broken = || {
-            registry.request_refresh();
-            if on_replica || config.fail_fast { since } else { since + Backoff::CALL.longest }
-        };
-        let while_dialling = if on_replica { since + config.stall_timeout } else { deadline };
-        loop {
-            let changed = connection.changed();
-            let (cause, until) = match self.offer(connection, prelude) {
-                Ok(reply) => return Ok(reply),
-                Err(SubmitError::Ended(cause)) => return Err(cause),
-                Err(SubmitError::Stranger) => {
-                    node.recycle();
-                    registry.request_refresh();
-                    return Err(stranger().with_node(node.address()));
-                }
-                Err(SubmitError::Down(cause)) => (cause, while_broken()),
-                Err(SubmitError::Stalled) => (trouble(NOT_ANSWERING), while_broken()),
-                Err(SubmitError::Full) => {
-                    (trouble("too many bytes are queued for the server"), deadline)
-                }
-                Err(SubmitError::Dialling) => (trouble("still connecting"), while_dialling),
-            };
-            let until = until.min(deadline);
-            if Instant::now() >= until {
-                return Err(cause);
-            }
-            tokio::select! {
-                biased;
-                () = self.replaced() => return Err(cause),
-                waited = timeout_at(until, changed) => if waited.is_err() { return Err(cause) },
+            if self.plan.sequence.is_some() && !self.batch.blocks {
+                let keys = requests.iter().flat_map(|request| ordered_keys(order, request));
+                keys.for_each(|key| writer.mark_key(key));
             }
         }
     }
@@ -154,6 +110,7 @@ impl<'a> Outgoing<'a> {
         loop {
             let is_replica = async {
                 self.replaced().await;
+                connection.recall(0, &|_| true);
                 // Every user may send HELLO, and a loading server answers it.
                 let hello =
                     self.batch.target.node.probe(&[&["HELLO"]], config.connect_timeout).await;
@@ -164,7 +121,7 @@ impl<'a> Outgoing<'a> {
                 reply = &mut reply => return reply,
                 is_replica = is_replica => is_replica,
             };
-            if let Ok(reply) = timeout(config.stall_timeout, &mut reply).await {
+            if let Ok(reply) = timeout(connection.round_trip().stall_limit(), &mut reply).await {
                 return reply;
             }
             // Only a cluster's primary, which has lost just the slot, will yet send a redirect.
@@ -186,10 +143,7 @@ impl<'a> Outgoing<'a> {
         let is_replaced = || {
             let table = registry.table();
             let primary = unit.and_then(|unit| table.shard_or_any(unit.slot)?.primary.as_ref());
-            primary.is_some_and(|primary| {
-                !Arc::ptr_eq(&primary.node, &target.node)
-                    || !primary.identity.may_be(target.identity)
-            })
+            primary.is_some_and(|primary| !primary.may_be(target))
         };
         loop {
             let published = registry.published();

@@ -6,6 +6,8 @@ use bytes::Bytes;
 
 use super::scope::ReplicaPolicy;
 use crate::command::{Flags, Request};
+use crate::connection::Hold;
+use crate::topology::Id;
 use crate::{Address, Error, Outcome, Result};
 
 pub(super) struct Unit {
@@ -19,7 +21,7 @@ pub(super) struct Unit {
     pub(super) result: Option<Result<Bytes>>,
 }
 
-/// What only a unit that is pinned, or has failed, needs.
+/// What only a unit that is pinned, is held back or has failed needs.
 #[derive(Default)]
 pub(super) struct RetryState {
     /// The only node that it may go to.
@@ -29,6 +31,14 @@ pub(super) struct RetryState {
     pub(super) policy: ReplicaPolicy,
     pub(super) failures: u32,
     pub(super) redirects: u32,
+    /// Sockets that were closed in a way that it may have caused.
+    pub(super) hang_ups: u32,
+    /// It has left a replica that went silent.
+    pub(super) has_stalled: bool,
+    /// Keeps later writes to its keys waiting until it has been sent.
+    pub(super) hold: Option<Box<Hold>>,
+    /// The socket on which it was out of turn.
+    pub(super) blocked_on: Option<Id>,
     /// An earlier attempt was not answered.
     pub(super) may_have_run: bool,
     /// Why the last attempt failed.
@@ -94,6 +104,7 @@ impl Unit {
 
     /// Gives it its final error.
     pub(super) fn fail(&mut self, requests: &[Request], error: Error) {
+        self.retries().hold = None;
         let unsure = self.retries().may_have_run && error.outcome() == Outcome::NotApplied;
         let error = if unsure { error.with_outcome(Outcome::Unknown) } else { error };
         self.result = Some(Err(self.blame(requests, error)));

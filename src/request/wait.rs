@@ -25,12 +25,15 @@ pub(super) async fn cover_writes(
         Args::of([b"SET".as_slice(), &key, b"", b"PX", b"1000"]),
         Args::of([b"DEL".as_slice(), &key]),
     ];
-    let alone = NodeBatch::new(out.batch.target.clone(), false);
-    let reply = Outgoing { batch: &alone, ..out }.submit(connection, &marker).await;
-    let BatchReply { frames, error } =
+    let alone =
+        NodeBatch { routing: out.batch.routing, ..NodeBatch::new(out.batch.target.clone(), false) };
+    let reply = Outgoing { batch: &alone, ..out }.submit(connection, &marker, None);
+    let BatchReply { frames, error, .. } =
         out.follow_primary(connection, reply.map_err(BatchError::Unsent)?).await;
     match error {
-        Some(BatchError::Lost(cause)) => return Err(BatchError::Unsent(cause)),
+        Some(BatchError::Lost(cause) | BatchError::LostFirst(cause)) => {
+            return Err(BatchError::Unsent(cause));
+        }
         Some(error) => return Err(error),
         None => {}
     }

@@ -239,6 +239,7 @@ impl Output {
     pub(crate) fn push(&mut self, args: &Args) {
         let header = Header::new(b'*', args.count);
         let start = self.tail.len() + header.len;
+        self.tail.reserve(Header::WIDTH + args.inline.len());
         self.tail.extend_from_slice(&header.text.to_le_bytes());
         self.tail.truncate(start);
         let mut done = 0;
@@ -249,6 +250,21 @@ impl Output {
         }
         self.tail.extend_from_slice(&args.inline[done..]);
         self.len += header.len + args.size();
+    }
+
+    /// Adds the commands of `other`, and copies them only if they are short.
+    pub(crate) fn append(&mut self, other: Self) {
+        self.len += other.len;
+        if other.len < LARGE && other.chunks.is_empty() {
+            return self.tail.extend_from_slice(&other.tail);
+        }
+        let parts = [self.tail.split().freeze()].into_iter().chain(other.chunks);
+        self.chunks.extend(parts.chain([other.tail.freeze()]).filter(|part| !part.is_empty()));
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.len
     }
 }
 

@@ -16,7 +16,7 @@ pub(super) struct ServerRun {
 
 pub(crate) struct CursorOwner {
     preferred: Option<Address>,
-    /// Where each unit was last sent.
+    /// Where each unit was last answered.
     sources: Mutex<Vec<Option<ServerRun>>>,
 }
 
@@ -49,7 +49,7 @@ impl CursorOwner {
             .find(|route| route.target.node.address() == preferred)
     }
 
-    /// Called as `units` are queued on a socket to that `run` of the server at `address`.
+    /// Called when `units` have been answered by that `run` of the server at `address`.
     pub(crate) fn note(&self, units: &[usize], address: &Address, run: Id) {
         let mut sources = self.sources.lock();
         for &unit in units {

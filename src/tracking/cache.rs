@@ -16,7 +16,7 @@ use super::fill::Fill;
 use super::options::{CacheOptions, CacheStats};
 use super::store::{Fetched, Store, StoreGuard};
 use crate::command::{Fanout, Flags, Request};
-use crate::connection::{BatchError, BatchReply};
+use crate::connection::{BatchError, BatchReply, OnStall};
 use crate::node::{NodeRegistry, thread_number};
 use crate::request::{
     Call, Dispatcher, FirstAttempt, Job, Router, WriteObserver, common_slot, merge, run_pipeline,
@@ -172,14 +172,22 @@ impl Cache {
         let error = |error| BatchReply { error: Some(error), ..BatchReply::default() };
         let answer = match timeout_at(deadline, fill).await {
             Ok(Fetched::Reply { frame, expires }) if started <= expires => return Ok(frame),
-            Ok(Fetched::Refused(frame)) => BatchReply { frames: [frame].into(), error: None },
+            Ok(Fetched::Refused(frame)) => {
+                BatchReply { frames: [frame].into(), ..BatchReply::default() }
+            }
             Ok(Fetched::Broke(garbled @ BatchError::Garbled(_))) => error(garbled),
             Ok(_) if Instant::now() < deadline => error(BatchError::Lost(
                 conn.trouble("the tracking connection gave no usable answer"),
             )),
             _ => error(BatchError::Expired),
         };
-        let first = FirstAttempt::of_one(router, conn.server.node.clone(), false, started, answer);
+        let first = FirstAttempt::of_one(
+            router,
+            conn.server.node.clone(),
+            (false, OnStall::Leave),
+            started,
+            answer,
+        );
         Job::new(router, vec![request], Some(first)).run_one().await
     }
 

@@ -137,8 +137,8 @@ impl TrackingConnection {
             ..SendOptions::internal(deadline, self.server.identity)
         };
         let sent = Instant::now();
-        let reply_future = self.connection.submit(options, None, commands);
-        let reply_future = reply_future.map_err(|_| {
+        let reply_future = self.connection.submit(options, commands);
+        let (reply_future, _) = reply_future.map_err(|_| {
             BatchError::Unsent(self.trouble("the tracking connection is not ready"))
         })?;
         let answer = reply_future.await;
@@ -179,7 +179,7 @@ impl TrackingConnection {
             .table()
             .primary(slot::of(PROBE))
             .is_some_and(|primary| Arc::ptr_eq(&primary.node, &self.server.node));
-        let asked = self.ask(deadline, OnStall::AwaitWatchdog, |batch| {
+        let asked = self.ask(deadline, OnStall::AwaitNewSocket, |batch| {
             batch.push(&TRACKING_ON);
             if has_probe {
                 batch.push(&Args::of(["PTTL", PROBE]));

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::connection::{TRACKING_ON, TrackingConnection, TrackingSession};
 use super::store::{Fetched, FillPermit, Store};
 use crate::command::{Flags, Request};
-use crate::connection::{BatchError, OnStall};
+use crate::connection::{BatchError, Fallback, OnStall};
 use crate::resp::{Args, Reader};
 use crate::time::after;
 use crate::{convert, resp};
@@ -120,7 +120,11 @@ impl Fill {
     /// A quick read leaves a stalled connection at once, since the shared connection may be fine.
     fn on_stall(&self) -> OnStall {
         let flags = self.request.flags;
-        if flags.contains(Flags::FAST) { OnStall::Leave } else { OnStall::of(flags, false, false) }
+        if flags.contains(Flags::FAST) {
+            OnStall::Leave
+        } else {
+            OnStall::of(flags, Fallback::None)
+        }
     }
 
     /// The command that gives the TTLs of fields, and its unit in milliseconds.

@@ -6,11 +6,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashSet;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::command::{Flags, Request};
-use crate::connection::{ReplyFuture, SendOptions, SubmitError};
+use crate::connection::{ReplyFuture, SendOptions};
 use crate::node::Lease;
 use crate::request::cross_slot;
 use crate::resp::Args;
@@ -31,6 +32,8 @@ struct WatchedKeys {
     /// The watched keys, if an ASK led here. This node cannot speak for any others.
     asked_for: Option<Vec<Vec<u8>>>,
     stage: Mutex<WatchState>,
+    /// The keys that the commit writes.
+    written: Mutex<HashSet<Vec<u8>>>,
 }
 
 /// How far one attempt at an optimistic transaction has come.
@@ -65,7 +68,12 @@ impl ExclusiveConnection {
         let asked_for = asking.then(|| watch.keys().map(<[u8]>::to_vec).collect());
         Self::new(
             lease,
-            Some(WatchedKeys { slot, asked_for, stage: Mutex::new(WatchState::Reading) }),
+            Some(WatchedKeys {
+                slot,
+                asked_for,
+                stage: Mutex::new(WatchState::Reading),
+                written: Mutex::default(),
+            }),
         )
     }
 
@@ -90,6 +98,13 @@ impl ExclusiveConnection {
     /// The node to which each command must say ASKING first, if it must.
     pub(crate) fn asking(&self) -> Option<&Address> {
         self.watch.as_ref()?.asked_for.as_ref().map(|_| self.lease.target().node.address())
+    }
+
+    pub(super) fn take_written_keys(&self) -> HashSet<Vec<u8>> {
+        self.watch
+            .as_ref()
+            .map(|watch| std::mem::take(&mut *watch.written.lock()))
+            .unwrap_or_default()
     }
 
     /// Moves a watch on to `next`, and gives the stage that it was in.
@@ -151,9 +166,9 @@ impl ExclusiveConnection {
         &self,
         requests: impl Iterator<Item = &'r Request>,
         atomic: bool,
-        submit: impl FnOnce(bool) -> Result<ReplyFuture, SubmitError>,
-    ) -> Result<ReplyFuture, SubmitError> {
-        let refuse = |why| Err(SubmitError::Ended(misuse(why)));
+        submit: impl FnOnce(bool) -> ReplyFuture,
+    ) -> Result<ReplyFuture> {
+        let refuse = |why| Err(misuse(why));
         let mut was_in_multi = self.in_multi.lock();
         let mut stage = self.watch.as_ref().map(|watch| watch.stage.lock());
         match stage.as_deref() {
@@ -161,15 +176,18 @@ impl ExclusiveConnection {
                 return refuse("a MULTI is open on this connection; send EXEC or DISCARD first");
             }
             None | Some(WatchState::Reading) => {}
-            Some(WatchState::Spoiled { cause, .. }) => {
-                return Err(SubmitError::Ended(cause.clone()));
-            }
+            Some(WatchState::Spoiled { cause, .. }) => return Err(cause.clone()),
             Some(WatchState::Over) => return refuse("this handle's `watch` has ended"),
             Some(_) if atomic => return refuse("a `watch` closure can commit only once"),
             Some(_) => {}
         }
         let (mut in_multi, mut alone) = (*was_in_multi, *was_in_multi);
         for (place, request) in requests.enumerate() {
+            if let Some(watch) =
+                self.watch.as_ref().filter(|_| atomic && request.flags.contains(Flags::WRITE))
+            {
+                watch.written.lock().extend(request.keys().map(<[u8]>::to_vec));
+            }
             match request.spec.name {
                 "MULTI" => in_multi = true,
                 "EXEC" | "DISCARD" | "RESET" => in_multi = false,
@@ -181,7 +199,7 @@ impl ExclusiveConnection {
                 _ => {}
             }
         }
-        let reply_future = submit(alone)?;
+        let reply_future = submit(alone);
         *was_in_multi = in_multi;
         if let (Some(stage), true) = (&mut stage, atomic) {
             **stage = WatchState::Committing;
@@ -196,8 +214,8 @@ impl ExclusiveConnection {
         if connection.load() > 0 {
             return false;
         }
-        match connection.submit(options, None, |writer| writer.push(&Args::of(["UNWATCH"]))) {
-            Ok(reply_future) => {
+        match connection.submit(options, |writer| writer.push(&Args::of(["UNWATCH"]))) {
+            Ok((reply_future, _)) => {
                 reply_future.await.frames.first().is_some_and(|frame| frame == "+OK\r\n")
             }
             Err(_) => false,

@@ -1,11 +1,11 @@
 //! Lets one client's tasks take turns at keys that they were found to compete for.
 //!
 //! Pauses alone give every attempt the same odds, so some task keeps losing. A queue exists only
-//! while somebody is in it, and is never needed for correctness.
+//! while somebody is in it and its members write its key. It is never needed for correctness.
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -22,21 +22,31 @@ pub(crate) struct KeyPermit<'a> {
 
 impl KeyQueues {
     /// Joins the queue for `key`. If there is none, starts one only for a caller that has `lost`.
-    pub(crate) fn join(&self, key: &[u8], lost: bool) -> Option<KeyPermit<'_>> {
+    /// Joins the queue of a `watched` key, or else starts one for the key that was `contended`.
+    pub(crate) fn join<'k>(
+        &self,
+        watched: impl Iterator<Item = &'k [u8]>,
+        contended: Option<&'k [u8]>,
+    ) -> Option<KeyPermit<'_>> {
         let mut queues = self.0.lock();
-        if !lost && !queues.contains_key(key) {
-            return None;
-        }
+        let key = watched.filter(|key| queues.contains_key(*key)).min().or(contended)?;
         let queue = queues.entry(key.to_vec()).or_insert_with(|| Arc::new(Semaphore::new(1)));
         Some(KeyPermit { turns: self, key: key.to_vec(), queue: Some(queue.clone()), permit: None })
     }
 }
 
 impl KeyPermit<'_> {
-    /// Completes at the front of the queue, where the caller stays until this is dropped.
     pub(crate) async fn wait(&mut self) {
         if let Some(queue) = self.queue.clone() {
             self.permit = queue.acquire_owned().await.ok();
+        }
+    }
+
+    /// Lets everybody go unless its key is among those that a commit has `written`. Tasks that only
+    /// read a key do not compete for it.
+    pub(crate) fn review(&self, written: &HashSet<Vec<u8>>) {
+        if self.permit.is_some() && !written.contains(&self.key) {
+            self.turns.0.lock().remove(&self.key).into_iter().for_each(|queue| queue.close());
         }
     }
 }

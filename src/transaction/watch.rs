@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashSet;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::acquire::acquire;
@@ -56,6 +57,8 @@ pub(super) struct WatchLoop<'a> {
     /// Why the last attempt failed.
     cause: Option<Error>,
     turn: Option<KeyPermit<'a>>,
+    /// The keys that the last commit was to write.
+    written: HashSet<Vec<u8>>,
 }
 
 /// One connection with the keys watched on it.
@@ -88,6 +91,7 @@ impl<'a> WatchLoop<'a> {
             failures: 0,
             cause: None,
             turn: None,
+            written: HashSet::default(),
         }
     }
 
@@ -115,6 +119,8 @@ impl<'a> WatchLoop<'a> {
 
     /// Ends an attempt whose closure has returned. True if what it returned stands.
     pub(super) async fn end(&mut self, attempt: WatchAttempt) -> bool {
+        self.written = attempt.exclusive.take_written_keys();
+        self.turn.iter().for_each(|turn| turn.review(&self.written));
         self.cause = match self.release(attempt).await {
             Some(WatchState::Spoiled { cause, .. }) => Some(cause),
             Some(WatchState::Beaten) => {
@@ -134,8 +140,9 @@ impl<'a> WatchLoop<'a> {
             return Err(cause);
         }
         let lost = cause.as_ref().is_some_and(|cause| cause.kind() == ErrorKind::Conflict);
-        let first = self.watch.keys().min().filter(|_| self.turn.is_none());
-        if let Some(turn) = first.and_then(|key| self.queues.join(key, lost)) {
+        let contended = self.watch.keys().filter(|key| lost && self.written.contains(*key)).min();
+        let turn = self.turn.is_none().then(|| self.queues.join(self.watch.keys(), contended));
+        if let Some(turn) = turn.flatten() {
             let _ = timeout_at(self.deadline, self.turn.insert(turn).wait()).await;
         } else if cause.is_some() {
             self.failures += 1;
@@ -171,7 +178,7 @@ impl<'a> WatchLoop<'a> {
         // A handle that outlives the closure must not reach the connection's next user.
         let clean = Arc::strong_count(&exclusive) == 1
             && (matches!(stage, Some(WatchState::Committed | WatchState::Beaten))
-                || exclusive.unwatch(self.dispatcher.registry.config().stall_timeout).await);
+                || exclusive.unwatch(connection.round_trip().stall_limit()).await);
         exclusive.lease.set_dirty(!clean);
         if !clean {
             connection.retire();

@@ -14,6 +14,7 @@ mod patterns;
 mod pubsub;
 mod scans;
 mod scripts;
+mod strain;
 mod strangers;
 mod tracking;
 mod transactions;

@@ -11,14 +11,16 @@ use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::handshake::{Expected, ServerHello, ServerMode, Steps};
 use super::stream::{HandshakeError, HandshakeStream};
 use super::transport::Transport;
 use super::{handshake, transport};
 use crate::config::Login;
+use crate::connection::round_trip::RoundTrip;
 use crate::resp::Args;
+use crate::time::LAST_LOOK;
 use crate::topology::{ClusterIds, Identity};
 use crate::{Address, Config, Credentials, Error, ErrorKind, Result, config};
 
@@ -48,6 +50,7 @@ pub(crate) struct Dialer {
 struct Peer {
     trust: u8,
     identity: Identity,
+    round_trip: Option<Arc<RoundTrip>>,
     unsupported: Option<(Steps, Instant)>,
     #[cfg(feature = "tls")]
     tls_name: Option<super::tls::Name>,
@@ -69,6 +72,11 @@ impl Dialer {
 
     pub(crate) fn config(&self) -> &Arc<Config> {
         &self.config
+    }
+
+    pub(crate) fn round_trip(&self, address: &Address) -> Arc<RoundTrip> {
+        let unknown = || Arc::new(RoundTrip::new(self.config.stall_timeout));
+        self.remember(address, |peer| peer.round_trip.get_or_insert_with(unknown).clone())
     }
 
     /// Has the handshakes from now on find out whether their server is of this cluster.
@@ -122,9 +130,10 @@ impl Dialer {
             peer.trust = peer.trust.saturating_sub(1);
             before
         });
-        let dial = Dial { dialer: self, address, credentials: &credentials, peer };
+        let round_trip = self.round_trip(address);
+        let dial = Dial { dialer: self, address, credentials: &credentials, peer, round_trip };
         let limit = self.config.connect_timeout;
-        let (stream, hello) = timeout(limit, dial.run()).await.map_err(|_| {
+        let (stream, hello) = dial.within(limit, pin!(dial.run())).await.ok_or_else(|| {
             let hint = if self.config.tls.is_some() { " (does the port use TLS?)" } else { "" };
             let message = format!("no answer within the connect timeout of {limit:?}{hint}");
             Error::new(ErrorKind::Connection, message)
@@ -153,7 +162,7 @@ impl Dialer {
             self.remember(address, |peer| peer.tls_name = Some(name));
             return Ok(transport);
         }
-        transport::plain(address, self.config.keepalive).await
+        transport::plain(address, &self.config).await
     }
 }
 
@@ -163,9 +172,26 @@ struct Dial<'a> {
     address: &'a Address,
     credentials: &'a Credentials,
     peer: Peer,
+    round_trip: Arc<RoundTrip>,
 }
 
 impl Dial<'_> {
+    /// Gives `work` the `limit` and the time for its round trips, which it may itself measure.
+    async fn within<T>(
+        &self,
+        limit: Duration,
+        mut work: impl Future<Output = T> + Unpin,
+    ) -> Option<T> {
+        let started = Instant::now();
+        let deadline = || started + limit + self.round_trip.dial_time().min(limit * 4);
+        while Instant::now() < deadline() {
+            if let Ok(done) = timeout_at(deadline(), &mut work).await {
+                return Some(done);
+            }
+        }
+        timeout(LAST_LOOK, work).await.ok()
+    }
+
     async fn run(&self) -> Result<(HandshakeStream, ServerHello)> {
         let unsupported =
             self.peer.unsupported.filter(|(_, since)| since.elapsed() < UNSUPPORTED_FOR);
@@ -175,10 +201,10 @@ impl Dial<'_> {
         if self.peer.trust > 0 {
             return Ok(usual.await?);
         }
-        let outcome = match timeout(self.dialer.config.connect_timeout / 4, &mut usual).await {
-            Ok(outcome) => outcome,
+        let outcome = match self.within(self.dialer.config.connect_timeout / 4, &mut usual).await {
+            Some(outcome) => outcome,
             // The first socket stays in the race, and wins if the server was only slow.
-            Err(_) => tokio::select! {
+            None => tokio::select! {
                 biased;
                 outcome = usual => outcome,
                 felt = self.probe_supported_commands() => return felt,
@@ -191,7 +217,8 @@ impl Dial<'_> {
     }
 
     async fn open(&self) -> Result<HandshakeStream> {
-        let mut stream = HandshakeStream::new(self.dialer.connect(self.address).await?);
+        let mut stream =
+            HandshakeStream::new(self.dialer.connect(self.address).await?, self.round_trip.clone());
         stream.log_in(self.credentials).await?;
         Ok(stream)
     }
@@ -220,7 +247,7 @@ impl Dial<'_> {
         let mut unsupported = Steps::empty();
         let mut stream = self.open_proven(&mut unsupported).await?;
         for step in Steps::wanted(config, ServerMode::Unknown, Steps::empty()) {
-            let wait = (config.connect_timeout / 8).max(stream.round_trip.saturating_mul(4));
+            let wait = (config.connect_timeout / 8).max(stream.quickest.saturating_mul(4));
             match timeout(wait, stream.exchange(&step.commands(config))).await {
                 Ok(Ok(_)) => {}
                 Ok(Err(HandshakeError::Other(error))) => return Err(error),
@@ -236,7 +263,7 @@ impl Dial<'_> {
         }
         // A proxy drops several commands. One alone is likelier to be bad luck, so it is tried again.
         if unsupported.iter().count() == 1 {
-            let wait = config.connect_timeout / 8;
+            let wait = config.connect_timeout / 8 + self.round_trip.dial_time();
             if let Ok(Ok(whole)) = timeout(wait, self.greet(stream, Steps::empty())).await {
                 return Ok(whole);
             }

@@ -136,7 +136,7 @@ pub(super) async fn greet(
         rest -= proof;
     }
     hello.run(stream, config, expected, rest - first).await?;
-    hello.round_trip = Some(stream.round_trip).filter(|t| *t < Duration::MAX).unwrap_or_default();
+    hello.round_trip = Some(stream.quickest).filter(|t| *t < Duration::MAX).unwrap_or_default();
     Ok(hello)
 }
 

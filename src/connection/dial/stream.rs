@@ -1,6 +1,7 @@
 //! Plain request and reply on a new stream, before a driver takes it over.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -8,6 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::Instant;
 
 use super::transport::Transport;
+use crate::connection::round_trip::RoundTrip;
 use crate::error::is_at_maxclients;
 use crate::resp::{Args, Output, Scanner, error_in};
 use crate::{Credentials, Error, ErrorKind, Limits, Result, resp};
@@ -18,7 +20,8 @@ const LIMITS: Limits = Limits { string: 1 << 20, reply: 32 << 20, depth: 16 };
 pub(super) struct HandshakeStream {
     pub(super) transport: Transport,
     /// The quickest exchange so far.
-    pub(super) round_trip: Duration,
+    pub(super) quickest: Duration,
+    round_trip: Arc<RoundTrip>,
 }
 
 /// Why an exchange ended early.
@@ -42,8 +45,8 @@ impl From<HandshakeError> for Error {
 }
 
 impl HandshakeStream {
-    pub(super) fn new(transport: Transport) -> Self {
-        Self { transport, round_trip: Duration::MAX }
+    pub(super) fn new(transport: Transport, round_trip: Arc<RoundTrip>) -> Self {
+        Self { transport, quickest: Duration::MAX, round_trip }
     }
 
     /// AUTH travels alone: Redis 8 does not answer a failed one that is pipelined behind a command.
@@ -94,7 +97,8 @@ impl HandshakeStream {
             let message = "the server sent more replies than it was sent commands";
             return Err(Error::new(ErrorKind::Protocol, message).into());
         }
-        self.round_trip = self.round_trip.min(started.elapsed());
+        self.quickest = self.quickest.min(started.elapsed());
+        self.round_trip.record(started.elapsed());
         Ok(replies)
     }
 
@@ -103,7 +107,7 @@ impl HandshakeStream {
         if let Some((kind, message)) = super::tls::refusal(&cause) {
             return HandshakeError::Other(Error::new(kind, message).with_source(cause));
         }
-        let never_answered = self.round_trip == Duration::MAX;
+        let never_answered = self.quickest == Duration::MAX;
         let message =
             if never_answered && self.transport.tcp().is_some() && !self.transport.is_tls() {
                 "the server closed the connection unanswered (if it expects TLS, use rediss://)"

@@ -17,9 +17,13 @@ use crate::{Address, Config, Error, ErrorKind, Result, Tls};
 
 pub(super) type Name = ServerName<'static>;
 
-impl Socket for TlsStream<TcpStream> {
+impl Socket for TlsStream<Transport> {
     fn tcp(&self) -> Option<&TcpStream> {
-        Some(self.get_ref().0)
+        self.get_ref().0.tcp()
+    }
+
+    fn is_custom(&self) -> bool {
+        self.get_ref().0.is_custom()
     }
 
     fn is_tls(&self) -> bool {
@@ -54,11 +58,14 @@ impl TlsDialer {
         address: &Address,
         proven: Option<Name>,
     ) -> Result<(Transport, Name)> {
+        if address.host().is_none() {
+            return Err(Error::new(ErrorKind::Config, "a Unix socket cannot carry TLS"));
+        }
         let mut names = self.names(config, address);
         names.sort_by_key(|name| Some(name) != proven.as_ref());
         let mut mismatch = None;
         for name in names {
-            let socket = transport::tcp(address, config.keepalive).await?;
+            let socket = transport::plain(address, config).await?;
             match self.connector.connect(name.clone(), socket).await {
                 Ok(stream) => return Ok((Box::new(stream), name)),
                 Err(cause) if is_wrong_name(&cause) => mismatch = mismatch.or(Some(cause)),

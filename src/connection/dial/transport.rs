@@ -1,6 +1,7 @@
 //! The byte stream to a server, and how a plain one is opened.
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -11,7 +12,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::sleep;
 
-use crate::{Address, Error, ErrorKind, Result};
+use crate::config::CustomStream;
+use crate::{Address, Config, Error, ErrorKind, Result};
 
 /// How long one IP address has before the next is tried beside it, as RFC 8305 advises.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -19,15 +21,29 @@ const HEAD_START: Duration = Duration::from_millis(250);
 /// Under the idle limit of common load balancers, the shortest of which is 60 s.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(30);
 
+/// Bytes that may wait in the kernel for the network.
+#[cfg(any(target_os = "linux", target_os = "android"))]
+const MOST_UNSENT: u32 = 128 << 10;
+
 /// Writes must be followed by a flush, since TLS holds back what the socket had no room for.
 pub(crate) type Transport = Box<dyn Socket>;
 
-pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {
+pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {
     /// The TCP stream that carries it, if one does.
     fn tcp(&self) -> Option<&TcpStream>;
 
     fn is_tls(&self) -> bool {
         false
+    }
+
+    /// Whether it comes from the user's hook, so that nothing is known about its buffers.
+    fn is_custom(&self) -> bool {
+        false
+    }
+
+    /// Whether the kernel has bytes or a close to report, which the runtime may not know yet.
+    fn has_input(&self) -> bool {
+        self.tcp().is_some_and(|tcp| can_be_read(SockRef::from(tcp)))
     }
 
     /// After an ordinary close the kernel goes on delivering what was written, for minutes.
@@ -48,27 +64,52 @@ impl Socket for tokio::net::UnixStream {
     fn tcp(&self) -> Option<&TcpStream> {
         None
     }
+
+    fn has_input(&self) -> bool {
+        can_be_read(SockRef::from(self))
+    }
+}
+
+impl Socket for CustomStream {
+    fn tcp(&self) -> Option<&TcpStream> {
+        None
+    }
+
+    fn is_custom(&self) -> bool {
+        true
+    }
+}
+
+fn can_be_read(socket: SockRef<'_>) -> bool {
+    socket.peek(&mut [MaybeUninit::uninit()]).is_ok()
 }
 
 /// Opens a stream without TLS.
-pub(super) async fn plain(address: &Address, keepalive: bool) -> Result<Transport> {
+pub(super) async fn plain(address: &Address, config: &Config) -> Result<Transport> {
+    if let Some(hook) = &config.transport {
+        return Ok(Box::new(hook.open(address).await.map_err(refused)?));
+    }
     #[cfg(unix)]
     if let Some(path) = address.path() {
         return Ok(Box::new(tokio::net::UnixStream::connect(path).await.map_err(refused)?));
     }
-    Ok(Box::new(tcp(address, keepalive).await?))
+    Ok(Box::new(tcp(address, config.keepalive).await?))
 }
 
 /// Resolves the host afresh and connects to the first of its addresses that accepts.
-pub(super) async fn tcp(address: &Address, keepalive: bool) -> Result<TcpStream> {
-    let target = address.host().zip(address.port()).ok_or_else(|| {
-        Error::new(ErrorKind::Config, "a Unix socket needs a Unix system, and cannot carry TLS")
-    })?;
+async fn tcp(address: &Address, keepalive: bool) -> Result<TcpStream> {
+    let target = address
+        .host()
+        .zip(address.port())
+        .ok_or_else(|| Error::new(ErrorKind::Config, "a Unix socket needs a Unix system"))?;
     let resolved = lookup_host(target).await.map_err(|cause| {
         Error::new(ErrorKind::Connection, "cannot resolve the host name").with_source(cause)
     })?;
     let stream = first_to_accept(resolved.collect()).await.map_err(refused)?;
     stream.set_nodelay(true).map_err(refused)?;
+    // So that a write which the kernel takes means that bytes have left.
+    #[cfg(any(target_os = "linux", target_os = "android"))]
+    drop(SockRef::from(&stream).set_tcp_notsent_lowat(MOST_UNSENT));
     if keepalive {
         let probes = TcpKeepalive::new().with_time(KEEPALIVE_AFTER);
         SockRef::from(&stream).set_tcp_keepalive(&probes).map_err(refused)?;
@@ -83,6 +124,7 @@ async fn first_to_accept(targets: Vec<SocketAddr>) -> io::Result<TcpStream> {
     loop {
         attempts.extend(targets.next().map(TcpStream::connect));
         tokio::select! {
+            biased;
             attempt = attempts.next() => match attempt {
                 Some(Ok(stream)) => return Ok(stream),
                 Some(Err(error)) => failure = error,

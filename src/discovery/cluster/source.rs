@@ -2,22 +2,25 @@
 //! silent or its map is in doubt. Nodes that nothing needs are never dialled.
 
 use std::collections::VecDeque;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashSet;
 use tokio::time::Instant;
 
+use super::ask::{LastReplies, SlotsReply, ask};
 use super::state::ClusterState;
 use crate::connection::stranger;
 use crate::discovery::probe::Prober;
 use crate::discovery::queries::{HEDGE, Queries, unreachable};
+use crate::discovery::schedule::RefreshReason::{self, Doubt, Repeat, Routine};
 use crate::node::{Node, NodeRegistry};
 use crate::topology::{Layout, LayoutMember, LayoutUpdate, Review, SlotMap};
-use crate::{Address, Error, ErrorKind, Result, resp, slot};
+use crate::{Address, Result, slot};
 
 /// The most nodes that one refresh asks, and the most maps that it compares.
-const MAX_ASKED: usize = 8;
+const MAX_ASKED: NonZeroUsize = NonZeroUsize::new(8).unwrap();
 const MAX_OPINIONS: usize = 3;
 
 /// Of the refreshes that errors ask for, one in this many starts with another node, in case the usual
@@ -26,6 +29,9 @@ const SECOND_OPINION_EVERY: u32 = 4;
 
 /// How often refreshes move on to other seeds and unused nodes while no map is to be had.
 const ROTATE_EVERY: Duration = Duration::from_millis(250);
+
+/// While nothing looks wrong, CLUSTER INFO is asked in one of this many scans.
+const SCANS_PER_INFO: u32 = 10;
 
 const BLIND: &str = "CLUSTER SLOTS is refused, so slots are learned from redirects, replicas are not \
                      read from, and commands for all keys are refused";
@@ -39,25 +45,14 @@ pub(crate) struct ClusterSource {
     queries: Queries<Result<SlotsReply>>,
     /// Questions that no refresh waits for, which only show whose an address is.
     checks: Queries<Result<SlotsReply>>,
+    last_replies: LastReplies,
+    /// When every node was last probed.
+    probed: Instant,
     /// Where the choice among seeds and among other nodes starts, and when that last moved.
     rotation: (usize, Instant),
     wanted_refreshes: u32,
     /// The servers refuse CLUSTER SLOTS, so the map is what redirects have taught.
     blind: bool,
-}
-
-enum SlotsReply {
-    Map(SlotMap, Duration),
-    Refused,
-}
-
-impl SlotsReply {
-    fn map(&self) -> Option<&SlotMap> {
-        match self {
-            Self::Map(map, _) => Some(map),
-            Self::Refused => None,
-        }
-    }
 }
 
 impl ClusterSource {
@@ -69,6 +64,8 @@ impl ClusterSource {
             round_trip,
             queries: Queries::new(),
             checks: Queries::new(),
+            last_replies: LastReplies::new(MAX_ASKED),
+            probed: Instant::now(),
             rotation: (fastrand::usize(..1 << 16), Instant::now()),
             wanted_refreshes: 0,
             blind: false,
@@ -78,9 +75,10 @@ impl ClusterSource {
     pub(crate) async fn refresh(
         &mut self,
         prober: &mut Prober,
-        wanted: bool,
+        reason: RefreshReason,
     ) -> Result<LayoutUpdate> {
-        self.wanted_refreshes = self.wanted_refreshes.wrapping_add(wanted.into());
+        self.wanted_refreshes = self.wanted_refreshes.wrapping_add((reason != Routine).into());
+        self.spread_questions();
         let owners_before: HashSet<_> =
             self.state.map.owners().map(|(owner, _)| owner.clone()).collect();
         while let Some((from, answer)) = self.checks.next_by(Instant::now()).await {
@@ -89,10 +87,10 @@ impl ClusterSource {
                 self.informant = from;
             }
         }
-        let mut fetched = self.fetch(prober, wanted).await;
+        let mut fetched = self.fetch(prober, reason).await;
         if self.state.map.shards.is_empty() && !owners_before.is_empty() {
             // The client has moved to another cluster.
-            fetched = self.fetch(prober, false).await;
+            fetched = self.fetch(prober, Routine).await;
         }
         let map = &self.state.map;
         let problem = match fetched {
@@ -122,7 +120,9 @@ impl ClusterSource {
         // A new primary is published without waiting for the probes. The next refresh makes them.
         let hurried = !owners_before.is_empty()
             && self.state.map.owners().any(|(owner, _)| !owners_before.contains(owner));
-        if self.registry.config().reads_replicas() && !hurried {
+        let is_due = reason != Repeat || self.probed.elapsed() >= config.scan_interval;
+        if config.reads_replicas() && !hurried && is_due {
+            self.probed = Instant::now();
             prober.ask(&layout.addresses().cloned().collect::<Vec<_>>()).await;
         }
         let table = self.registry.table();
@@ -130,6 +130,36 @@ impl ClusterSource {
         let settled =
             !hurried && !self.state.is_doubted() && primaries.all(|it| it.node.is_responsive());
         Ok(LayoutUpdate { layout, settled })
+    }
+
+    /// A client that probes every node is connected to them all, and asks any for the map.
+    fn spread_questions(&mut self) {
+        let table = self.registry.table();
+        let is_ready = |node: &&Arc<Node>| {
+            node.is_responsive() && node.is_connected() && !self.queries.is_open(node.address())
+        };
+        if self.registry.config().reads_replicas() && !self.blind {
+            let ready: Vec<_> = table.targets().map(|it| &it.node).filter(is_ready).collect();
+            fastrand::choice(ready)
+                .into_iter()
+                .for_each(|node| self.informant = node.address().clone());
+        }
+    }
+
+    fn ask(
+        &self,
+        node: Arc<Node>,
+        reason: RefreshReason,
+    ) -> impl Future<Output = Result<SlotsReply>> + use<> {
+        let config = self.registry.config().clone();
+        let max_age = match reason {
+            Routine if !self.state.is_doubted() => {
+                config.scan_interval.saturating_mul(SCANS_PER_INFO)
+            }
+            Routine | Repeat => config.scan_interval,
+            Doubt => Duration::ZERO,
+        };
+        ask(node, config, self.last_replies.clone(), max_age)
     }
 
     /// Asks, on the `first` refresh, which cluster the seeds outside the map lead to, and on every
@@ -143,13 +173,15 @@ impl ClusterSource {
                     && !self.state.map.addresses().any(|member| member == *seed))
         };
         for address in self.registry.config().seeds.iter().filter(is_in_doubt).chain(former) {
-            self.checks.start(address, ask(self.registry.clone(), self.registry.node(address)));
+            let question = self.ask(self.registry.node(address), Doubt);
+            self.checks.start(address, question);
         }
     }
 
     /// Brings the map up to date. Fails when none of our nodes gave one.
-    async fn fetch(&mut self, prober: &mut Prober, wanted: bool) -> Result<()> {
-        let second_opinion = wanted && self.wanted_refreshes.is_multiple_of(SECOND_OPINION_EVERY);
+    async fn fetch(&mut self, prober: &mut Prober, reason: RefreshReason) -> Result<()> {
+        let second_opinion =
+            reason != Routine && self.wanted_refreshes.is_multiple_of(SECOND_OPINION_EVERY);
         let mut queue = VecDeque::from_iter((!second_opinion).then(|| self.informant.clone()));
         let (mut asked, mut failures) = (HashSet::default(), Vec::new());
         let mut widened = false;
@@ -157,16 +189,16 @@ impl ClusterSource {
             if queue.is_empty() && !std::mem::replace(&mut widened, true) {
                 queue = self.alternatives();
             }
-            let answer = match queue.pop_front().filter(|_| asked.len() < MAX_ASKED) {
+            let answer = match queue.pop_front().filter(|_| asked.len() < MAX_ASKED.get()) {
                 Some(address)
                     if self.queries.is_open(&address) || !asked.insert(address.clone()) =>
                 {
                     continue;
                 }
                 Some(address) => {
-                    self.queries
-                        .start(&address, ask(self.registry.clone(), prober.node(&address).clone()));
-                    prober.commands += 2;
+                    let question = self.ask(prober.node(&address).clone(), reason);
+                    self.queries.start(&address, question);
+                    prober.commands += 1;
                     let Some(answer) =
                         self.queries.next_by(Instant::now() + HEDGE + self.round_trip * 4).await
                     else {
@@ -209,8 +241,8 @@ impl ClusterSource {
                 }
             }
         }
-        self.rotate(prober);
         let answered = self.state.opinions() > 0;
+        self.rotate(prober, answered);
         match self.state.conclude(Instant::now()) {
             Some(informant) => (self.informant, self.blind) = (informant, false),
             None if answered => {}
@@ -224,12 +256,15 @@ impl ClusterSource {
         self.registry.table().shards().is_empty()
     }
 
-    /// Moves on to other seeds and nodes, after a refresh that settled nothing.
-    fn rotate(&mut self, prober: &mut Prober) {
+    /// Moves on to other seeds and nodes, after a refresh that settled nothing. While some of ours
+    /// have `answered`, there is less of a hurry.
+    fn rotate(&mut self, prober: &mut Prober, answered: bool) {
         let now = Instant::now();
-        if now - self.rotation.1 >= ROTATE_EVERY {
+        if now - self.rotation.1 >= ROTATE_EVERY * if answered { 8 } else { 1 } {
             // Their names may lead to other servers by now.
-            self.some_seeds().for_each(|seed| prober.node(seed).redial_control());
+            let is_member = |seed: &Address| self.state.map.addresses().any(|it| it == seed);
+            let doubtful = self.some_seeds().filter(|seed| !(answered && is_member(seed)));
+            doubtful.for_each(|seed| prober.node(seed).redial_control());
             self.rotation = (self.rotation.0 + 1, now);
         }
     }
@@ -250,7 +285,7 @@ impl ClusterSource {
         });
         nodes.sort_by_cached_key(|node| (!node.is_responsive(), !node.is_connected()));
         let connected = usize::from(nodes.first().is_some_and(|node| node.is_connected()));
-        let mut nodes = nodes.into_iter().map(|node| node.address()).take(MAX_ASKED);
+        let mut nodes = nodes.into_iter().map(|node| node.address()).take(MAX_ASKED.get());
         let mut queue: VecDeque<_> = nodes.by_ref().take(connected).cloned().collect();
         queue.extend([&self.informant].into_iter().chain(self.some_seeds()).chain(nodes).cloned());
         queue
@@ -275,29 +310,3 @@ impl ClusterSource {
         self.informant = from;
     }
 }
-
-async fn ask(registry: Arc<NodeRegistry>, node: Arc<Node>) -> Result<SlotsReply> {
-    let (config, from) = (registry.config(), node.address());
-    node.hello().await?;
-    let sent = Instant::now();
-    // The epoch is asked first, so the map is never older than it.
-    let replies =
-        node.probe(&[&["CLUSTER", "INFO"], &["CLUSTER", "SLOTS"]], config.connect_timeout).await?;
-    let says = |text: &[u8], words: &str| memchr::memmem::find(text, words.as_bytes()).is_some();
-    let map = match resp::error_text(&replies[1]) {
-        None => SlotMap::parse(&replies[1], &replies[0], from, |announced| {
-            config.map_address(announced)
-        }),
-        Some(text) if says(text, "not yet configured") => Ok(SlotMap::default()),
-        Some(text) if says(text, "NOPERM") || says(text, "unknown command") => {
-            return Ok(SlotsReply::Refused);
-        }
-        Some(text) if says(text, "disabled") => Err(Error::new(ErrorKind::Config, NOT_A_CLUSTER)),
-        Some(text) => Err(Error::from_server(text)),
-    };
-    let map = map.map_err(|error| error.with_command("CLUSTER SLOTS").with_node(from))?;
-    Ok(SlotsReply::Map(map, sent.elapsed()))
-}
-
-pub(crate) const NOT_A_CLUSTER: &str =
-    "this server is not part of a cluster; use ReplicationClient or Client";

@@ -21,15 +21,25 @@ const REPLICATION: &[&str] = &["INFO", "replication"];
 const REFUSAL_LASTS: Duration = Duration::from_secs(300);
 
 /// What earlier probes taught about how to ask a server, and what they cost.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct ProbeOptions {
     is_replica: Option<bool>,
     refused_info: Option<Instant>,
     refused_offsets: Option<Instant>,
     /// The socket that gave the last answer.
     socket: Option<Id>,
+    server_section: Option<ServerSection>,
     /// How many commands the last probe sent.
     pub(super) commands: usize,
+}
+
+/// A reply to INFO SERVER. It holds for as long as the same socket shows the same role and history.
+#[derive(Clone)]
+struct ServerSection {
+    reply: Bytes,
+    received: Instant,
+    socket: Id,
+    standing: (bool, Option<Id>),
 }
 
 impl ProbeOptions {
@@ -135,6 +145,23 @@ async fn ask_info(
             [server, replication].map(|it| Reader::new(it).bytes().unwrap_or_default());
         ServerInfo::parse(&[server, b"\n", replication].concat())
     };
+    let position = |info: &ServerInfo, offsets: Option<_>| {
+        info.replid.zip(offsets).map(|(history, offsets)| Position { history, offsets })
+    };
+    if let Some(known) = options.server_section.take().filter(|it| it.socket == hello.socket) {
+        let replies = ask(node, config, &[REPLICATION], options).await.inspect_err(|_| {
+            options.server_section = Some(known.clone());
+        })?;
+        if let Some(mut info) = replies.first().and_then(|it| parse(&known.reply, it))
+            && (options.socket, (info.is_replica, info.replid))
+                == (Some(known.socket), known.standing)
+        {
+            info.uptime = info.uptime.map(|uptime| uptime + known.received.elapsed().as_secs());
+            options.server_section = Some(known);
+            let position = position(&info, info.offset.map(|offset| [offset][..].into()));
+            return Ok(Some((info, position)));
+        }
+    }
     let as_replica = options.is_replica.or(hello.is_replica) == Some(true);
     // Dragonfly's threads replicate separately, and INFO has only the sum of their offsets.
     let offsets: &[&str] =
@@ -170,7 +197,14 @@ async fn ask_info(
         }
         _ => info.offset.map(|offset| [offset][..].into()),
     };
-    let position = info.replid.zip(offsets).map(|(history, offsets)| Position { history, offsets });
+    // Without a run id, only the uptime tells one process from the next.
+    options.server_section =
+        options.socket.filter(|_| !info.dragonfly && info.unique_id().is_some()).map(|socket| {
+            let (reply, standing) =
+                (Bytes::copy_from_slice(server), (info.is_replica, info.replid));
+            ServerSection { reply, received: Instant::now(), socket, standing }
+        });
+    let position = position(&info, offsets);
     Ok(Some((info, position)))
 }
 

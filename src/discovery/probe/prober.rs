@@ -18,16 +18,13 @@ use crate::{Address, Result};
 /// How long a round waits for a server whose last probe failed.
 const HOPE: Duration = Duration::from_millis(10);
 
-/// Round trips that a dial with TLS and a probe may take, on top of the stall timeout.
-const ROUND_TRIPS: u32 = 8;
-
 pub(crate) struct Prober {
     registry: Arc<NodeRegistry>,
     /// Holding a node keeps its control connection open.
     contacts: HashMap<Address, (Arc<Node>, ProbeOptions)>,
     queries: Queries<(Result<Report>, ProbeOptions)>,
-    /// The round trip of the server that answered last, for judging those that never have.
-    latency: Duration,
+    /// Of the server that answered last, for judging those that never have.
+    dial_time: Duration,
 
     pub(crate) probes: ProbeHistory,
     /// An answer has come that an election should look at.
@@ -43,7 +40,7 @@ impl Prober {
             registry: registry.clone(),
             contacts: HashMap::default(),
             queries: Queries::new(),
-            latency: Duration::ZERO,
+            dial_time: Duration::ZERO,
 
             probes: ProbeHistory::default(),
             changed: false,
@@ -56,6 +53,11 @@ impl Prober {
     pub(crate) fn node(&mut self, address: &Address) -> &Arc<Node> {
         let contact = || (self.registry.node(address), ProbeOptions::default());
         &self.contacts.entry(address.clone()).or_insert_with(contact).0
+    }
+
+    /// Takes the servers that have yet to answer to be as far away as the one at `address`.
+    pub(crate) fn expect_distance_of(&mut self, address: &Address) {
+        self.dial_time = self.node(address).round_trip().dial_time();
     }
 
     /// Closes an epoch, probes `addresses` and returns when they have answered or are overdue.
@@ -107,9 +109,14 @@ impl Prober {
 
     fn launch(&mut self, address: &Address, epoch: u64, now: Instant) {
         let (node, config) = (self.node(address).clone(), self.registry.config().clone());
-        let latency = self.probes.last(address).map_or(self.latency, |last| last.latency);
-        self.probes.expect(address, now + config.stall_timeout + latency * ROUND_TRIPS);
-        let mut options = self.contacts[address].1;
+        let (limit, dial_time) = (node.round_trip().stall_limit(), node.round_trip().dial_time());
+        let dial_time = match dial_time {
+            _ if node.can_be_probed() => Duration::ZERO,
+            Duration::ZERO => self.dial_time,
+            known => known,
+        };
+        self.probes.expect(address, now + limit + dial_time);
+        let mut options = self.contacts[address].1.clone();
         self.queries.start(address, async move {
             (probe(&node, &config, epoch, &mut options).await, options)
         });
@@ -119,8 +126,10 @@ impl Prober {
         self.commands += options.commands as u64;
         let Some(contact) = self.contacts.get_mut(address) else { return };
         contact.1 = options;
+        if answer.is_ok() {
+            self.expect_distance_of(address);
+        }
         let news = self.probes.record(address, answer);
-        self.latency = self.probes.last(address).map_or(self.latency, |last| last.latency);
         self.changed |= news != News::None;
         self.restarted.extend((news == News::Restarted).then(|| address.clone()));
     }

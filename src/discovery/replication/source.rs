@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::crawl::crawl;
 use super::decide::decide_layout;
 use super::group::ReplicationGroup;
-use crate::discovery::probe::{Prober, locate};
+use crate::discovery::probe::{ProbeHistory, Prober, locate};
 use crate::discovery::sentinel::Sentinels;
 use crate::node::NodeRegistry;
 use crate::topology::LayoutUpdate;
@@ -68,7 +68,11 @@ impl ReplicationSource {
             self.redial_after = now + self.redial_gap;
             self.redial_gap = LAST_REDIAL_GAP.min(self.redial_gap * 9 / 8);
             // A name or a proxy may lead elsewhere by now, which only a new connection shows.
-            self.seeds.iter().for_each(|seed| prober.node(seed).redial_control());
+            for seed in &self.seeds {
+                if !is_in_place(seed, &prober.probes, now) {
+                    prober.node(seed).redial_control();
+                }
+            }
         }
         Ok(decision)
     }
@@ -79,4 +83,11 @@ impl ReplicationSource {
             None => pending().await,
         }
     }
+}
+
+/// Whether `seed` answers as the replica of a server that the client has been able to reach. It will
+/// then name the next primary by itself.
+fn is_in_place(seed: &Address, probes: &ProbeHistory, now: Instant) -> bool {
+    let upstream = probes.current(seed, now).and_then(|seen| seen.report.info.upstream.as_ref());
+    upstream.is_some_and(|upstream| upstream != seed && probes.last(upstream).is_some())
 }

@@ -40,7 +40,7 @@ impl SentinelEvents {
         let socket = self.connection.open_hello().map(|hello| hello.socket);
         if socket.is_some() && socket != self.subscribed {
             let options = SendOptions::internal(Instant::now(), Identity::UNKNOWN);
-            let sent = self.connection.submit(options, None, |writer| {
+            let sent = self.connection.submit(options, |writer| {
                 CHANNELS.iter().for_each(|channel| writer.push(&Args::of(["SUBSCRIBE", channel])));
             });
             self.subscribed = socket.filter(|_| sent.is_ok());

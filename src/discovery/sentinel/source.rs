@@ -111,6 +111,7 @@ impl Sentinels {
         let before = verdict(group);
         while verdict(group) == before {
             let (address, answer) = tokio::select! {
+                biased;
                 () = self.bell.notified() => return,
                 late = self.queries.next() => late,
             };
@@ -161,17 +162,32 @@ async fn ask(
     service: Arc<str>,
     with_peers: bool,
 ) -> Result<SentinelReply> {
-    // The epoch is asked first, so the address is never older than it. During a failover only the
-    // second command names the promoted replica.
-    let commands =
+    type Fields = HashMap<String, String>;
+    let [master, address, sentinels] =
         ["MASTER", "GET-MASTER-ADDR-BY-NAME", "SENTINELS"].map(|it| ["SENTINEL", it, &service]);
-    let commands: Vec<_> =
-        commands.iter().take(2 + usize::from(with_peers)).map(|it| &it[..]).collect();
-    let (replies, socket) = node.probe_socket(&commands, config.connect_timeout).await?;
+    let commands = [&master[..], &sentinels];
+    let (replies, socket) =
+        node.probe_socket(&commands[..1 + usize::from(with_peers)], config.connect_timeout).await?;
+    let state = decode::<Fields>(&replies[0]).unwrap_or_default();
+    let field = |name: &str| state.get(name).map(String::as_str);
+    // During a failover only another command names the promoted replica. It is asked second, so the
+    // address is never older than the epoch.
+    let named = match (field("ip"), field("port"), field("failover-state")) {
+        (Some(host), Some(port), None) => Ok(Some((host.to_owned(), port.to_owned()))),
+        _ => {
+            let (named, answered_on) =
+                node.probe_socket(&[&address], config.connect_timeout).await?;
+            if answered_on != socket {
+                return Err(Error::new(ErrorKind::Connection, "the connection was replaced")
+                    .with_node(node.address()));
+            }
+            decode(&named[0])
+        }
+    };
     let refuse = |kind, why: String| Error::new(kind, why).with_node(node.address());
     let place =
         |host: &str, port: &str| Some(locate(&config, node.address(), &endpoint(host, port)?));
-    let (host, port) = match decode::<Option<(String, String)>>(&replies[1]) {
+    let (host, port) = match named {
         Ok(Some(primary)) => primary,
         Ok(None) => {
             return Err(refuse(
@@ -187,15 +203,12 @@ async fn ask(
         }
         Err(error) => return Err(error.with_command("SENTINEL").with_node(node.address())),
     };
-    type Fields = HashMap<String, String>;
-    let state = decode::<Fields>(&replies[0]).unwrap_or_default();
     let peers = replies
-        .get(2)
+        .get(1)
         .and_then(|peers: &Bytes| decode::<Vec<Fields>>(peers).ok())
         .unwrap_or_default();
     let peers =
         peers.iter().filter(|peer| !peer.get("flags").is_some_and(|flags| flags.contains("down")));
-    let field = |name: &str| state.get(name).map(String::as_str);
     // During a failover the other fields are still about the old primary.
     let is_current = (field("ip"), field("port")) == (Some(&host), Some(&port));
     let report = SentinelReport {

@@ -24,7 +24,7 @@ async fn mute(mut get: impl FnMut(usize) -> Answer + Send + 'static) -> (Mock, C
     let mock = Mock::start(move |_, command| match command {
         ["GET", _] => get(gets.next().unwrap()),
         ["PTTL", _] => Answer::int(-1),
-        ["SET" | "FLUSHALL" | "EVALSHA", ..] => Answer::ok(),
+        ["SET" | "FLUSHALL" | "EVAL" | "EVALSHA", ..] => Answer::ok(),
         _ => Answer::usual(),
     })
     .await;

@@ -1,0 +1,165 @@
+//! Bounds what is in flight on a socket by the time that its server needs for it. No I/O.
+//!
+//! Nothing is held back while replies come in the usual time. Once they are late, the server gets a
+//! quarter of a call's timeout in work, and the rest waits in the outbox. If that goes on, calls that
+//! could no longer be answered in time are shed there.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// No link on earth is slower. Any latency beyond this is taken to be a queue.
+const LONGEST_LINK: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub(super) struct Pacing {
+    /// Whether commands have to pass [`allows`](Self::allows).
+    pub(super) is_on: bool,
+    /// One flight at a time is timed. The newest takes over when that has been answered.
+    timed: Option<Flight>,
+    newest: Option<Flight>,
+    last: Option<Sample>,
+    /// The latency when nothing is queued.
+    base: Duration,
+    /// The lesser latency of the last two flights, if both were paced.
+    lasting: Duration,
+}
+
+/// The commands that were unanswered at one write.
+#[derive(Clone, Copy)]
+struct Flight {
+    sent: Instant,
+    commands: u64,
+    /// How many replies the socket has given once they are all answered.
+    end: u64,
+    timeout: Duration,
+    paced: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Sample {
+    latency: Duration,
+    flight: Flight,
+}
+
+impl Pacing {
+    /// Notes a write, after which the socket has been `asked` for so many replies and has given
+    /// `answered`. `timeout` is that of the newest call.
+    #[inline]
+    pub(super) fn sent(&mut self, now: Instant, asked: u64, answered: u64, timeout: Duration) {
+        let commands = asked - answered;
+        let flight = Flight { sent: now, commands, end: asked, timeout, paced: self.is_on };
+        self.timed.get_or_insert(flight);
+        self.newest = Some(flight);
+    }
+
+    /// Notes that the socket has now given `answered` replies. Returns a latency if that ends a flight.
+    #[inline]
+    pub(super) fn answered(&mut self, now: Instant, answered: u64) -> Option<Duration> {
+        let flight = self.timed.filter(|flight| flight.end <= answered)?;
+        self.timed = self.newest.filter(|newest| newest.end > answered);
+        let latency = now - flight.sent;
+        let before = self.last.replace(Sample { latency, flight });
+        // A latency that stays when the flight is halved is not of this connection's making.
+        let stayed = before.is_none_or(|before| {
+            flight.commands * 2 <= before.flight.commands && latency >= before.latency * 9 / 10
+        });
+        let base = if stayed || flight.commands == 1 { LONGEST_LINK } else { self.base };
+        self.base = base.min(latency);
+        let paced = before.filter(|before| before.flight.paced && flight.paced);
+        self.lasting = paced.map_or(Duration::ZERO, |before| before.latency.min(latency));
+        Some(latency)
+    }
+
+    /// Turns on when a reply is late. Turns off when replies are in time and no call `is_waiting`.
+    #[inline]
+    pub(super) fn review(&mut self, now: Instant, stall_limit: Duration, is_waiting: bool) {
+        let is_late = |latency: Duration, flight: Flight| {
+            latency > stall_limit.min(self.target(flight.timeout))
+        };
+        let was_late = self.last.is_some_and(|last| is_late(last.latency, last.flight));
+        self.is_on = match self.timed {
+            Some(timed) => {
+                is_late(now - timed.sent, timed) || was_late || (self.is_on && is_waiting)
+            }
+            None => is_waiting && (self.is_on || was_late),
+        };
+    }
+
+    /// Whether the server can be expected to answer so many `commands` in a fair share of `timeout`.
+    pub(super) fn allows(&self, now: Instant, commands: u64, timeout: Duration) -> bool {
+        let each = |time: Duration, flight: Flight| time.as_secs_f64() / flight.commands as f64;
+        let measured = self.last.map_or(0.0, |last| each(last.latency, last.flight));
+        let so_far = self.timed.map_or(0.0, |timed| each(now - timed.sent, timed));
+        !self.is_on || measured.max(so_far) * commands as f64 <= self.target(timeout).as_secs_f64()
+    }
+
+    /// Whether a call with this much of its `timeout` `left` would be answered too late.
+    pub(super) fn sheds(&self, left: Duration, timeout: Duration) -> bool {
+        let needed = self.lasting + self.lasting.saturating_sub(self.base) / 2;
+        self.is_on && left < needed.min(timeout / 2)
+    }
+
+    #[inline]
+    fn target(&self, timeout: Duration) -> Duration {
+        (timeout / 4).max(self.base * 2)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const fn ms(count: u64) -> Duration {
+        Duration::from_millis(count)
+    }
+
+    /// Sends flights as large as pacing allows, up to a million commands, to a server that takes
+    /// `latency` for each. The first has `first` commands.
+    fn flights(
+        first: u64,
+        timeout: Duration,
+        latency: impl Fn(u64) -> Duration,
+    ) -> (Pacing, Vec<u64>) {
+        let (mut pacing, mut now, mut asked) = (Pacing::default(), Instant::now(), 1);
+        pacing.sent(now, 1, 0, timeout);
+        pacing.answered(now, 1);
+        let mut sizes = vec![first];
+        for at in 0..6 {
+            pacing.sent(now, asked + sizes[at], asked, timeout);
+            (now, asked) = (now + latency(sizes[at]), asked + sizes[at]);
+            pacing.answered(now, asked);
+            pacing.review(now, ms(250), true);
+            let allowed = (1..1_000_000).take_while(|&size| pacing.allows(now, size, timeout));
+            sizes.push(allowed.last().unwrap_or(1));
+        }
+        (pacing, sizes)
+    }
+
+    #[test]
+    fn a_slow_server_gets_a_quarter_of_the_timeout_in_work() {
+        let (pacing, sizes) = flights(4000, ms(5000), ms);
+        assert!(sizes[1..].iter().all(|size| (1249..=1250).contains(size)), "{sizes:?}");
+        assert!(pacing.sheds(ms(1800), ms(5000)) && !pacing.sheds(ms(1900), ms(5000)));
+    }
+
+    #[test]
+    fn distance_is_not_taken_for_a_queue() {
+        for timeout in [5000, 500] {
+            let (_, sizes) = flights(1000, ms(timeout), |_| ms(300));
+            assert!(sizes[6] > 4000, "{sizes:?}");
+        }
+    }
+
+    #[test]
+    fn a_pause_sheds_nothing() {
+        let (mut pacing, now) = (Pacing::default(), Instant::now());
+        pacing.sent(now, 10, 0, ms(5000));
+        pacing.review(now + ms(300), ms(250), true);
+        assert!(pacing.is_on);
+        pacing.answered(now + ms(4900), 10);
+        assert!(!pacing.sheds(ms(1), ms(5000)));
+        pacing.review(now + ms(4900), ms(250), false);
+        assert!(!pacing.is_on);
+    }
+}

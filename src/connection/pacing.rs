@@ -34,6 +34,8 @@ struct Flight {
     end: u64,
     timeout: Duration,
     paced: bool,
+    /// The last sample when it was sent. A pause delays the one or the other, and load both.
+    before: Option<(Duration, u64)>,
 }
 
 #[derive(Clone, Copy)]
@@ -48,7 +50,8 @@ impl Pacing {
     #[inline]
     pub(super) fn sent(&mut self, now: Instant, asked: u64, answered: u64, timeout: Duration) {
         let commands = asked - answered;
-        let flight = Flight { sent: now, commands, end: asked, timeout, paced: self.is_on };
+        let before = self.last.map(|last| (last.latency, last.flight.commands));
+        let flight = Flight { sent: now, commands, end: asked, timeout, paced: self.is_on, before };
         self.timed.get_or_insert(flight);
         self.newest = Some(flight);
     }
@@ -88,10 +91,15 @@ impl Pacing {
 
     /// Whether the server can be expected to answer so many `commands` in a fair share of `timeout`.
     pub(super) fn allows(&self, now: Instant, commands: u64, timeout: Duration) -> bool {
-        let each = |time: Duration, flight: Flight| time.as_secs_f64() / flight.commands as f64;
-        let measured = self.last.map_or(0.0, |last| each(last.latency, last.flight));
-        let so_far = self.timed.map_or(0.0, |timed| each(now - timed.sent, timed));
-        !self.is_on || measured.max(so_far) * commands as f64 <= self.target(timeout).as_secs_f64()
+        let each = |(latency, commands): (Duration, u64)| {
+            latency.saturating_sub(self.base).max(latency / 8).as_secs_f64() / commands as f64
+        };
+        let measured = self.last.map_or(0.0, |Sample { latency, flight }| {
+            each((latency, flight.commands)).min(flight.before.map_or(f64::MAX, each))
+        });
+        let so_far = self.timed.map_or(0.0, |timed| each((now - timed.sent, timed.commands)));
+        let room = self.target(timeout) - self.base;
+        !self.is_on || measured.max(so_far) * commands as f64 <= room.as_secs_f64()
     }
 
     /// Whether a call with this much of its `timeout` `left` would be answered too late.
@@ -139,7 +147,7 @@ mod tests {
     #[test]
     fn a_slow_server_gets_a_quarter_of_the_timeout_in_work() {
         let (pacing, sizes) = flights(4000, ms(5000), ms);
-        assert!(sizes[1..].iter().all(|size| (1249..=1250).contains(size)), "{sizes:?}");
+        assert!(sizes[2..].iter().all(|size| (1249..=1250).contains(size)), "{sizes:?}");
         assert!(pacing.sheds(ms(1800), ms(5000)) && !pacing.sheds(ms(1900), ms(5000)));
     }
 

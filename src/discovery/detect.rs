@@ -88,7 +88,7 @@ impl DiscoverySource {
             prober.retain(std::iter::empty());
             return Ok(Self::Direct(seed));
         }
-        prober.expect_distance_of(&seed);
+        prober.dial_time = prober.node(&seed).round_trip().dial_time();
         let node = prober.node(&seed);
         let clustered = match hello.mode {
             ServerMode::Sentinel => {

@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::detect::{DeploymentKind, DiscoverySource};
-use super::probe::Prober;
+use super::probe::{Presence, Prober};
 use super::schedule::{RefreshReason, Schedule};
 use crate::connection::runtime_is_gone;
 use crate::consistency::{Assessment, Fences, LagTracker};
@@ -204,7 +204,7 @@ impl DiscoveryTask {
                 let node = self.registry.node(address);
                 let limit = node.round_trip().stall_limit();
                 let is_overdue =
-                    self.prober.probes.due(address).is_some_and(|due| due <= Instant::now());
+                    self.prober.probes.presence(address, Instant::now()) == Some(Presence::Silent);
                 // A probe would be answered by the successor, where that has taken the address.
                 let mut primaries = topology.shards.iter().flat_map(|shard| &shard.primary);
                 let is_supplanted = primaries.any(|primary| primary.address == *address);

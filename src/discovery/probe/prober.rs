@@ -23,9 +23,9 @@ pub(crate) struct Prober {
     /// Holding a node keeps its control connection open.
     contacts: HashMap<Address, (Arc<Node>, ProbeOptions)>,
     queries: Queries<(Result<Report>, ProbeOptions)>,
-    /// Of the server that answered last, for judging those that never have.
-    dial_time: Duration,
 
+    /// Of the server that answered last, for judging those that never have.
+    pub(crate) dial_time: Duration,
     pub(crate) probes: ProbeHistory,
     /// An answer has come that an election should look at.
     pub(crate) changed: bool,
@@ -40,8 +40,8 @@ impl Prober {
             registry: registry.clone(),
             contacts: HashMap::default(),
             queries: Queries::new(),
-            dial_time: Duration::ZERO,
 
+            dial_time: Duration::ZERO,
             probes: ProbeHistory::default(),
             changed: false,
             restarted: Vec::new(),
@@ -53,11 +53,6 @@ impl Prober {
     pub(crate) fn node(&mut self, address: &Address) -> &Arc<Node> {
         let contact = || (self.registry.node(address), ProbeOptions::default());
         &self.contacts.entry(address.clone()).or_insert_with(contact).0
-    }
-
-    /// Takes the servers that have yet to answer to be as far away as the one at `address`.
-    pub(crate) fn expect_distance_of(&mut self, address: &Address) {
-        self.dial_time = self.node(address).round_trip().dial_time();
     }
 
     /// Closes an epoch, probes `addresses` and returns when they have answered or are overdue.
@@ -127,7 +122,7 @@ impl Prober {
         let Some(contact) = self.contacts.get_mut(address) else { return };
         contact.1 = options;
         if answer.is_ok() {
-            self.expect_distance_of(address);
+            self.dial_time = contact.0.round_trip().dial_time();
         }
         let news = self.probes.record(address, answer);
         self.changed |= news != News::None;

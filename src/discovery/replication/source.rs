@@ -51,6 +51,9 @@ impl ReplicationSource {
     pub(crate) async fn refresh(&mut self, prober: &mut Prober) -> Result<LayoutUpdate> {
         if let Some(sentinels) = &mut self.sentinels {
             sentinels.poll(&mut self.group).await?;
+            if prober.dial_time.is_zero() {
+                prober.dial_time = sentinels.dial_time();
+            }
         }
         let mut wave: Vec<_> = self.group.addresses().cloned().collect();
         while !wave.is_empty() {

@@ -119,6 +119,11 @@ impl Sentinels {
         }
     }
 
+    /// The longest that a sentinel has taken to dial.
+    pub(crate) fn dial_time(&self) -> Duration {
+        self.known.values().map(|it| it.node.round_trip().dial_time()).max().unwrap_or_default()
+    }
+
     fn add(&mut self, address: &Address) {
         let sentinel = || Sentinel {
             node: Arc::new(Node::outside(address, &self.connector)),

@@ -1,0 +1,240 @@
+//! Fixed cases of strain, with the figures that keyway has to reach in each.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use keyway::{Outcome, ReadFrom};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, interval, sleep};
+
+use crate::faults::{self, cause, set_bandwidth, set_round_trip};
+use crate::history::{Ending, History, Operation};
+use crate::run::simulate;
+use crate::workload::{User, config, operation};
+use crate::world::{KEYS, Kind, State, world};
+
+const fn ms(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+async fn user(number: usize) -> User {
+    User::of_keyway(number, config(number).read_from(ReadFrom::Replica)).await
+}
+
+/// Starts the operations that `make` gives, `per_tick` in each `tick`, for some `time`.
+async fn offer(
+    user: &User,
+    (per_tick, tick): (usize, Duration),
+    time: Duration,
+    make: impl Fn(usize) -> Operation,
+) {
+    let (mut ticks, mut numbers) = (interval(tick), 0..);
+    for _ in 0..time.as_millis() / tick.as_millis() {
+        ticks.tick().await;
+        numbers.by_ref().take(per_tick).for_each(|number| user.start_one(make(number)));
+    }
+}
+
+fn write(number: usize) -> Operation {
+    operation(number % KEYS, true)
+}
+
+/// Mostly reads, of keys that are not written.
+fn mixed(number: usize) -> Operation {
+    let writes = number.is_multiple_of(10);
+    operation(if writes { 0 } else { 1 + number % (KEYS - 1) }, writes)
+}
+
+#[track_caller]
+fn assert_no_error(history: &History) {
+    let failed = history.operations.iter().find(|it| it.success().is_none());
+    assert!(failed.is_none(), "{failed:?}");
+}
+
+#[test]
+fn a_pause_under_load_fails_nothing() {
+    for pause in [400, 3_000, 4_500] {
+        let ((), history) = simulate(1, (Kind::Group, 1), async {
+            let user = user(0).await;
+            let pause = async {
+                sleep(ms(500)).await;
+                faults::pause(0, ms(pause)).await;
+            };
+            tokio::join!(offer(&user, (5, ms(1)), ms(5_500), write), pause);
+            sleep(ms(6_000)).await;
+        });
+        assert_no_error(&history);
+    }
+}
+
+#[test]
+fn an_overloaded_server_works_for_callers_who_still_wait() {
+    for (clients, times, cost) in [(1, 2, 1), (1, 5, 4), (10, 2, 2), (1, 2, 50)] {
+        let (began, history) = simulate(1, (Kind::Group, 0), async {
+            let (users, began) = (join_all((0..clients).map(user)).await, Instant::now());
+            let costly = |number| Operation { cost: ms(cost), ..write(number) };
+            let pace = (times, ms(cost * clients as u64));
+            join_all(users.iter().map(|user| offer(user, pace, ms(20_000), costly))).await;
+            sleep(ms(6_000)).await;
+            began
+        });
+        let (mut succeeded, mut shed, mut unknown) = (0, 0, 0);
+        for (at, ending) in history.operations.iter().flat_map(|it| &it.ended) {
+            match ending {
+                _ if !(ms(10_000)..ms(20_000)).contains(&(*at - began)) => {}
+                Ending::Succeeded(_) => succeeded += 1,
+                Ending::Failed(Outcome::NotApplied, _) => shed += 1,
+                _ => unknown += 1,
+            }
+        }
+        println!("{clients} x {times} x {cost} ms: {succeeded} ok, {shed} shed, {unknown} unknown");
+        assert!(succeeded * cost >= 8_000 && unknown * 20 <= shed);
+    }
+}
+
+#[test]
+fn distance_costs_no_error_and_few_extra_reads() {
+    for kind in [Kind::Group, Kind::Sentinel, Kind::Cluster] {
+        for round_trips in [[400; 4], [2, 300, 300, 300], [2, 400, 2, 400], [400, 2, 100, 400]] {
+            let ((), history) = simulate(1, (kind, 2), async {
+                set_round_trip(ms(round_trips[0]), ms(round_trips[0] / 10));
+                let user = user(0).await;
+                for round_trip in round_trips {
+                    set_round_trip(ms(round_trip), ms(round_trip / 10));
+                    offer(&user, (1, ms(10)), ms(4_000), mixed).await;
+                }
+                sleep(ms(6_000)).await;
+            });
+            assert_no_error(&history);
+            let extra = history.runs - history.operations.len();
+            println!(
+                "{kind:?} {round_trips:?}: {extra} extra reads in {}",
+                history.operations.len()
+            );
+            assert!(extra * 20 <= history.operations.len() * 9 / 10);
+        }
+    }
+}
+
+#[test]
+fn a_large_value_crosses_a_slow_link_once() {
+    for (writes, size, timeout) in [(false, 2 << 20, 5_000), (true, 8 << 20, 30_000)] {
+        let ((), history) = simulate(1, (Kind::Group, 2), async {
+            let user = user(0).await;
+            set_bandwidth(1e6);
+            let (timeout, is_idempotent) = (ms(timeout), true);
+            user.start_one(Operation { size, timeout, is_idempotent, ..operation(0, writes) });
+            sleep(ms(40_000)).await;
+        });
+        assert_eq!(history.runs, 1);
+        assert!(history.operations[0].latency() < Some(ms(size as u64 / 900)));
+    }
+}
+
+#[test]
+fn a_dead_or_frozen_replica_delays_a_cheap_read_by_less_than_half_a_second() {
+    for (replicas, state) in [(1, State::Dead), (1, State::Frozen), (2, State::Frozen)] {
+        let ((), history) = simulate(1, (Kind::Group, replicas), async {
+            let user = user(0).await;
+            offer(&user, (1, ms(2)), ms(1_000), mixed).await;
+            cause("a replica fails", |world| match state {
+                State::Dead => world.kill(1),
+                _ => world.processes[1].state = state,
+            });
+            offer(&user, (1, ms(2)), ms(6_000), mixed).await;
+            sleep(ms(6_000)).await;
+        });
+        assert_no_error(&history);
+        assert!(history.operations.iter().all(|it| it.latency() < Some(ms(500))));
+    }
+}
+
+#[test]
+fn writes_resume_soon_after_a_promotion() {
+    for (kind, limit) in [(Kind::Group, 250), (Kind::Sentinel, 100), (Kind::Cluster, 250)] {
+        for (seed, state) in (0..10).zip([State::Dead, State::Frozen].into_iter().cycle()) {
+            let (promoted, history) = simulate(seed, (kind, 2), async {
+                let user = user(0).await;
+                let fail_over = async {
+                    sleep(ms(500)).await;
+                    cause("the primary fails", |world| match state {
+                        State::Dead => world.kill(0),
+                        _ => world.processes[0].state = state,
+                    });
+                    sleep(ms(1_000 + seed * 333)).await;
+                    cause("a replica is promoted", |world| faults::promote(world, 0, 1));
+                    let promoted = Instant::now();
+                    faults::spread_news(Duration::ZERO).await;
+                    promoted
+                };
+                let (_, promoted) =
+                    tokio::join!(offer(&user, (1, ms(5)), ms(6_000), write), fail_over);
+                sleep(ms(6_000)).await;
+                promoted
+            });
+            let runs = history.operations.iter().filter_map(Operation::success);
+            let resumed = runs.filter(|run| run.process == 1).map(|run| run.at - promoted).min();
+            assert!(resumed.unwrap() <= ms(limit), "{kind:?} {state:?} {seed}: {resumed:?}");
+        }
+    }
+}
+
+/// The most commands a second and connections that a server which is up gets from each of so many
+/// `clients` during `work`.
+async fn overhead(clients: usize, work: impl Future) -> (f64, f64) {
+    let began = Instant::now();
+    world(|world| world.processes.iter_mut().for_each(|it| (it.overhead, it.accepted) = (0, 0)));
+    work.await;
+    world(|world| {
+        let up = || world.processes.iter().filter(|it| it.state == State::Up);
+        let commands = up().map(|it| it.overhead).max().unwrap() as f64;
+        let dials = up().map(|it| it.accepted).max().unwrap() as f64;
+        (commands / began.elapsed().as_secs_f64() / clients as f64, dials / clients as f64)
+    })
+}
+
+fn fleet(kind: Kind, clients: usize, fate: State) {
+    let ((idle, outage), _) = simulate(1, (kind, 2), async {
+        let (users, mut tasks) = (join_all((0..clients).map(user)).await, JoinSet::new());
+        for user in &users {
+            (0..KEYS * 2).for_each(|number| user.start_one(operation(number / 2, number % 2 == 1)));
+        }
+        sleep(ms(2_000)).await;
+        let idle = overhead(clients, sleep(ms(10_000))).await;
+        cause("the primary fails", |world| match fate {
+            State::Dead => world.kill(0),
+            _ => world.processes[0].state = fate,
+        });
+        for user in users {
+            tasks.spawn(async move {
+                sleep(ms(fastrand::u64(..500))).await;
+                offer(&user, (1, ms(500)), ms(5_000), write).await;
+                user
+            });
+        }
+        let outage = overhead(clients, sleep(ms(5_000))).await;
+        let _users = tasks.join_all().await;
+        sleep(ms(5_100)).await;
+        (idle, outage)
+    });
+    println!(
+        "{clients} clients, {kind:?}, primary {fate:?}: each sends the busiest server {:.2} commands \
+         a second when idle, and {:.2} in the outage, with {:.2} new connections",
+        idle.0, outage.0, outage.1
+    );
+    assert!(idle.0 <= 1.5 && idle.1 == 0.0 && outage.0 <= 8.0 && outage.1 == 0.0);
+}
+
+#[test]
+fn a_thousand_clients_put_little_load_on_the_servers_in_an_outage() {
+    fleet(Kind::Group, 1000, State::Dead);
+}
+
+#[test]
+fn so_do_the_clients_of_other_deployments_and_of_a_frozen_primary() {
+    for kind in [Kind::Group, Kind::Sentinel, Kind::Cluster] {
+        for fate in [State::Dead, State::Frozen] {
+            fleet(kind, 20, fate);
+        }
+    }
+}

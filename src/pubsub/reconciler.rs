@@ -1,6 +1,7 @@
 //! The task that makes the servers' subscriptions match the wanted ones. Nothing else sends on a
 //! subscriber connection, apart from the connection's own PING.
 
+use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::mem::take;
 use std::pin::{Pin, pin};
@@ -8,7 +9,6 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use foldhash::HashMap;
 use futures::FutureExt;
 use tokio::time::Instant;
 
@@ -47,7 +47,7 @@ pub(super) struct Reconciler {
     hub: Arc<Hub>,
     registry: Arc<NodeRegistry>,
     placement: Placement,
-    sockets: HashMap<ConnId, SubscriberSocket>,
+    sockets: BTreeMap<ConnId, SubscriberSocket>,
     gaps_due: Option<Instant>,
     refresh_at: Instant,
 }
@@ -76,7 +76,7 @@ impl Reconciler {
             hub,
             registry,
             placement: Placement::default(),
-            sockets: HashMap::default(),
+            sockets: BTreeMap::new(),
             gaps_due: None,
             refresh_at: Instant::now(),
         }

@@ -3,6 +3,7 @@
 //! A message is passed on only from a socket where its topic is both wanted and confirmed. Whatever
 //! ends that opens an outage, and the confirmation that follows owes every subscriber a gap.
 
+use std::collections::BTreeMap;
 use std::mem::take;
 use std::task::Poll;
 use std::time::Duration;
@@ -30,7 +31,7 @@ const LATER: Duration = Duration::from_secs(1);
 pub(super) struct PubSubState {
     pub(super) subscribers: Subscribers,
     topics: Topics,
-    conns: HashMap<ConnId, Conn>,
+    conns: BTreeMap<ConnId, Conn>,
     keys: HashMap<SocketKey, ConnId>,
     /// Topics for the reconciler to look at now, and those to look at later.
     dirty: HashSet<Topic>,

@@ -3,6 +3,7 @@
 //! A keyspace topic whose server sends no notifications is subscribed to all the same. Its
 //! subscribers get an error, and no gap until every one of its servers sends them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -200,7 +201,7 @@ impl TopicState {
     }
 
     /// Why it is not whole, if a server or a socket has said.
-    pub(super) fn trouble<'a>(&self, conns: &'a HashMap<ConnId, Conn>) -> Option<&'a Error> {
+    pub(super) fn trouble<'a>(&self, conns: &'a BTreeMap<ConnId, Conn>) -> Option<&'a Error> {
         let mut missing = self
             .registrations
             .iter()

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use tokio::time::{Instant, sleep};
 
 use crate::status::bulk;
-use crate::world::{Change, KEYS, Kind, Layout, State, World, change, slot_of, world};
+use crate::world::{Change, KEYS, Kind, Layout, State, World, change, slot_of, until, world};
 
 const GARBAGE: [&str; 5] =
     ["?\r\n", "$99999999999\r\n", "*-7\r\n", ":x\r\n", "*4000000000\r\n*4000000000\r\n?\r\n"];
@@ -48,6 +48,7 @@ pub async fn pause(process: usize, time: Duration) {
 pub async fn vary_links(mut rng: Rng) {
     loop {
         sleep(some_time(&mut rng, 20_000)).await;
+        until(|world| !world.is_calm).await;
         if rng.u8(..4) == 0 {
             set_bandwidth([1e6, 1e7, 1e9][rng.usize(..3)]);
         } else {
@@ -68,7 +69,7 @@ pub async fn harm_sockets(rng: &mut Rng) {
             sockets.iter().for_each(|&socket| harm(&mut world.sockets[socket]));
         });
     };
-    match rng.u8(..4) {
+    match if world(|world| world.is_calm) { 0 } else { rng.u8(..4) } {
         0 => to_each("are cut", &|socket| socket.is_closed = true),
         1 => {
             let garbage = rng.choice(GARBAGE);
@@ -107,10 +108,15 @@ pub async fn incident(rng: &mut Rng) {
         }
         (2..5, _) if kind == Kind::Cluster => move_slot(rng).await,
         (2, Some(replica)) => {
+            // Beside a silent primary, this could not be told from a failover.
+            change(|world| world.is_calm = true);
+            sleep(Duration::from_secs(3)).await;
             cause(format_args!("{replica} is detached"), |world| {
                 world.detach(replica);
                 world.processes[replica].is_impostor = true;
             });
+            sleep(Duration::from_secs(4)).await;
+            change(|world| world.is_calm = false);
             sleep(time).await;
             cause(format_args!("{replica} follows again"), |world| world.follow(replica, primary));
         }

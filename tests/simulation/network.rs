@@ -6,7 +6,7 @@ use std::io;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use futures::future::{join, pending};
+use futures::future::{join3, pending};
 use keyway::Address;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 use tokio::sync::{Semaphore, mpsc};
@@ -141,12 +141,25 @@ impl Relay {
             }
             drop(requests);
         };
+        let (arrivals, mut arrived) = mpsc::unbounded_channel();
+        let carry = async move {
+            while let Some((sent, chunk, room)) = requests_sent.recv().await {
+                self.cross(0, sent, chunk.len()).await;
+                drop(arrivals.send((chunk, room)));
+            }
+        };
         let serve = async move {
             let (mut session, mut input) = (Session::new(self.socket), BytesMut::new());
-            while let Some((sent, chunk, _room)) = requests_sent.recv().await {
-                self.cross(0, sent, chunk.len()).await;
-                input.extend(chunk);
-                session.serve(&mut input).await;
+            while let Some((chunk, _room)) = arrived.recv().await {
+                let cpu = session.turn().await;
+                let enough = input.len() + CHUNK;
+                input.extend_from_slice(&chunk);
+                while input.len() < enough
+                    && let Ok((chunk, _room)) = arrived.try_recv()
+                {
+                    input.extend_from_slice(&chunk);
+                }
+                session.serve(cpu, &mut input).await;
             }
         };
         let serve_until_closed = async {
@@ -176,7 +189,7 @@ impl Relay {
         tokio::select! {
             biased;
             () = send => {}
-            _ = join(receive, serve_until_closed) => {}
+            _ = join3(receive, carry, serve_until_closed) => {}
         }
     }
 

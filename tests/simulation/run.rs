@@ -23,7 +23,9 @@ fn setting(name: &str) -> Option<u64> {
 pub fn for_each_seed(usual: u64, mut test: impl FnMut(u64)) {
     let one = setting("KEYWAY_SEED").map(|seed| seed..seed + 1);
     let seeds = one.unwrap_or(0..setting("KEYWAY_SCHEDULES").unwrap_or(usual));
-    let failed = Vec::from_iter(seeds.filter(|&seed| catch_unwind(AssertUnwindSafe(|| test(seed))).is_err()));
+    let failed = Vec::from_iter(
+        seeds.filter(|&seed| catch_unwind(AssertUnwindSafe(|| test(seed))).is_err()),
+    );
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
 }
 

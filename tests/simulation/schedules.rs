@@ -48,7 +48,7 @@ fn hard_times(seed: u64, kind: Kind) -> History {
             let (mut other, overlaps) = (rng.fork(), rng.u8(..3) == 0);
             let beside = async {
                 if overlaps {
-                    sleep(Duration::from_millis(other.u64(..2000))).await;
+                    sleep(Duration::from_millis(other.u64(..4000))).await;
                     harm_sockets(&mut other).await;
                 }
             };

@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use redis_protocol::resp2::decode::decode_bytes_mut;
 use redis_protocol::resp2::types::{BytesFrame, Resp2Frame};
+use tokio::sync::OwnedMutexGuard;
 use tokio::time::{Instant, sleep_until};
 
 use crate::history::Run;
@@ -37,11 +38,16 @@ impl Session {
         Self { socket, process: world(|world| world.sockets[socket].process), ..Self::default() }
     }
 
+    /// Waits until the process turns to this connection.
+    pub async fn turn(&self) -> OwnedMutexGuard<Instant> {
+        let cpu = world(|world| world.processes[self.process].cpu.clone()).lock_owned().await;
+        until(|world| world.processes[self.process].state == State::Up).await;
+        cpu
+    }
+
     /// Runs the whole commands in `input`, and then sends their replies.
-    pub async fn serve(&mut self, input: &mut BytesMut) {
-        let (process, socket) = (self.process, self.socket);
-        let cpu = world(|world| world.processes[process].cpu.clone());
-        let (mut busy_until, mut replies) = (cpu.lock().await, String::new());
+    pub async fn serve(&mut self, mut busy_until: OwnedMutexGuard<Instant>, input: &mut BytesMut) {
+        let (process, socket, mut replies) = (self.process, self.socket, String::new());
         while let Some((BytesFrame::Array(words), ..)) = decode_bytes_mut(input).unwrap() {
             until(|world| {
                 world.processes[process].state == State::Up && !world.sockets[socket].is_closed

@@ -216,6 +216,7 @@ impl User {
                     let mut it = operation(rng.usize(..KEYS), writes);
                     it.timeout = limit.unwrap_or(DEFAULT_TIMEOUT);
                     match rng.u16(..400) {
+                        0 | 1 if world(|world| world.is_calm) => {}
                         0 => it.cost = Duration::from_millis(rng.u64(1..700)),
                         1 => it.size = rng.usize(..400_000),
                         2..20 => it.cost = Duration::from_millis(1),
@@ -233,7 +234,8 @@ impl User {
     /// after the skip if the client has yet to learn that its server is no longer the primary.
     pub async fn listen(self) {
         let Via::Keyway(redis) = self.via else { return };
-        let (mut events, mut next, mut skip) = (redis.subscribe(["news"]).await.unwrap(), None, None);
+        let (mut events, mut next, mut skip) =
+            (redis.subscribe(["news"]).await.unwrap(), None, None);
         while let Some(event) = events.next().await {
             match event {
                 Event::Message(message) => {

@@ -101,6 +101,8 @@ pub struct World {
     pub layout: Layout,
     /// The slot that is migrating, from one process to another.
     pub migration: Option<(u16, usize, usize)>,
+    /// Nothing may make a server look silent for now.
+    pub is_calm: bool,
     pub sentinels: Vec<usize>,
     pub processes: Vec<Process>,
     pub hosts: Vec<Host>,
@@ -138,6 +140,7 @@ pub fn create(kind: Kind, replicas: usize) {
         kind,
         layout: Layout::default(),
         migration: None,
+        is_calm: false,
         sentinels: Vec::new(),
         processes: Vec::new(),
         hosts: Vec::new(),

@@ -56,7 +56,24 @@ pub(crate) async fn probe(
     epoch: u64,
     options: &mut ProbeOptions,
 ) -> Result<Report> {
-    (options.commands, options.socket) = (0, None);
+    let had_socket = node.can_be_probed();
+    options.commands = 0;
+    match probe_once(node, config, epoch, options).await {
+        // One lost socket says nothing about its server.
+        Err(_) if had_socket && !node.can_be_probed() => {
+            probe_once(node, config, epoch, options).await
+        }
+        answer => answer,
+    }
+}
+
+async fn probe_once(
+    node: &Node,
+    config: &Config,
+    epoch: u64,
+    options: &mut ProbeOptions,
+) -> Result<Report> {
+    options.socket = None;
     let hello = node.hello().await.map_err(classify)?;
     let sent = Instant::now();
     let mut found = None;

@@ -3,7 +3,6 @@
 //! The clients take turns within each round, so that a slow spell on the machine falls on all alike.
 
 mod child;
-mod cores;
 mod limit;
 mod options;
 mod ours;
@@ -15,12 +14,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use harness::Job;
+use harness::{Cores, Job};
 use peers::{Contender, Fixture, PEERS};
 
-use crate::{
-    child::Verdict, cores::Cores, options::Options, report::Line, rows::Row, servers::Servers,
-};
+use crate::{child::Verdict, options::Options, report::Line, rows::Row, servers::Servers};
 
 fn contenders() -> impl Iterator<Item = Contender> {
     let keyway: Contender = ("keyway", harness::measure::<ours::Keyway>);

@@ -1,8 +1,9 @@
 //! What one measurement is to do. A job is all that a measuring process is told.
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
 use serde::{Deserialize, Serialize};
+use tokio::runtime::Builder;
 
 /// One measurement.
 #[derive(Clone, Serialize, Deserialize)]
@@ -47,6 +48,15 @@ impl Layout {
 pub enum Runtime {
     CurrentThread,
     Workers(usize),
+}
+
+impl Runtime {
+    pub fn build(self) -> io::Result<tokio::runtime::Runtime> {
+        match self {
+            Self::CurrentThread => Builder::new_current_thread().enable_all().build(),
+            Self::Workers(n) => Builder::new_multi_thread().worker_threads(n).enable_all().build(),
+        }
+    }
 }
 
 /// What each task repeats.

@@ -4,13 +4,18 @@
 //! which fails or mixes up replies cannot look fast.
 
 mod adapter;
+pub mod child;
+mod cores;
 pub mod data;
 mod job;
 mod load;
 mod meter;
+mod pacer;
 mod step;
 
 pub use adapter::{Adapter, Check, Reply, Unsupported, Visit};
+pub use cores::Cores;
 pub use job::{Job, Layout, Runtime, Target, Workload};
 pub use load::measure;
-pub use meter::Measurement;
+pub use meter::{Measurement, peak_mib, process_cpu_time};
+pub use pacer::Pacer;

@@ -11,13 +11,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, anyhow};
-use rustix::time::ClockId;
-use tokio::{runtime::Builder, sync::mpsc, task::JoinSet};
+use anyhow::Result;
+use tokio::task::JoinSet;
 
 use crate::{
-    Adapter, Job, Measurement, Runtime, Workload,
-    meter::{Tally, cpu_time, meter},
+    Adapter, Job, Measurement, Pacer, Workload,
+    meter::{Tally, meter},
     step::{Caller, prepare},
 };
 
@@ -25,16 +24,10 @@ use crate::{
 const WARM_UP_DIVISOR: u32 = 5;
 /// Enough for a steady p99, and few enough that reading the clock costs next to nothing.
 const SAMPLES: u64 = 10_000;
-/// An open loop releases the requests that are due this often.
-const TICK: Duration = Duration::from_micros(250);
 
 /// Connects, warms up and times one job. Meant to be all that its process does.
 pub fn measure<A: Adapter>(job: &Job) -> Result<Measurement> {
-    let runtime = match job.runtime {
-        Runtime::CurrentThread => Builder::new_current_thread().enable_all().build(),
-        Runtime::Workers(n) => Builder::new_multi_thread().worker_threads(n).enable_all().build(),
-    };
-    runtime?.block_on(async {
+    job.runtime.build()?.block_on(async {
         let mut client = A::connect(&job.target).await?;
         prepare(&mut client, job.workload).await?;
         let mut callers = Vec::new();
@@ -98,28 +91,15 @@ async fn open_loop<A: Adapter>(
     duration: Duration,
     stride: u64,
 ) -> Result<Tally> {
-    let (tick, mut ticks) = mpsc::unbounded_channel();
-    let pacer = thread::spawn(move || {
-        let start = Instant::now();
-        for offset in (1..).map(|n| TICK * n).take_while(|offset| *offset <= duration) {
-            thread::sleep(offset.saturating_sub(start.elapsed()));
-            let arrivals = (offset * per_second).as_secs();
-            if tick.send((start + offset, arrivals)).is_err() {
-                break;
-            }
-        }
-        cpu_time(ClockId::ThreadCPUTime)
-    });
-
-    let (mut tally, mut requests, mut started) = (Tally::default(), JoinSet::new(), 0);
-    while let Some((due, arrivals)) = ticks.recv().await {
-        for n in started..arrivals {
+    let mut pacer = Pacer::start(per_second, duration);
+    let (mut tally, mut requests) = (Tally::default(), JoinSet::new());
+    while let Some((due, arrivals)) = pacer.next().await {
+        for n in arrivals {
             let mut caller = Caller::new(client.clone(), Workload::Mixed, n as usize);
             let timed = fastrand::u64(..stride) == 0;
             requests
                 .spawn(async move { caller.step().await.map(|_| timed.then(|| due.elapsed())) });
         }
-        started = arrivals;
         while let Some(latency) = requests.try_join_next() {
             tally.record(1, latency??);
         }
@@ -127,6 +107,6 @@ async fn open_loop<A: Adapter>(
     while let Some(latency) = requests.join_next().await {
         tally.record(1, latency??);
     }
-    tally.overhead = pacer.join().map_err(|_| anyhow!("the pacing thread panicked"))?;
+    tally.overhead = pacer.finish()?;
     Ok(tally)
 }

@@ -48,9 +48,9 @@ impl Tally {
 
 /// Times `run` from its start until its last reply is in, so that no work is left uncounted.
 pub(crate) async fn meter(run: impl Future<Output = Result<Tally>>) -> Result<Measurement> {
-    let (started, cpu_before) = (Instant::now(), cpu_time(ClockId::ProcessCPUTime));
+    let (started, cpu_before) = (Instant::now(), process_cpu_time());
     let mut tally = run.await?;
-    let (elapsed, cpu_after) = (started.elapsed(), cpu_time(ClockId::ProcessCPUTime));
+    let (elapsed, cpu_after) = (started.elapsed(), process_cpu_time());
     ensure!(!tally.latencies.is_empty(), "the run was too short to sample a latency");
 
     tally.latencies.sort_unstable();
@@ -67,13 +67,18 @@ pub(crate) async fn meter(run: impl Future<Output = Result<Tally>>) -> Result<Me
     })
 }
 
+/// The user and system time of this process so far.
+pub fn process_cpu_time() -> Duration {
+    cpu_time(ClockId::ProcessCPUTime)
+}
+
 pub(crate) fn cpu_time(clock: ClockId) -> Duration {
     let time = clock_gettime(clock);
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 /// `getrusage` would not do: its peak survives `exec`, so it includes the parent's.
-fn peak_mib() -> Result<f64> {
+pub fn peak_mib() -> Result<f64> {
     let status = std::fs::read_to_string("/proc/self/status")?;
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
     Ok(peak.context("/proc/self/status has no VmHWM")?.trim().parse::<f64>()? / 1024.0)

@@ -4,8 +4,9 @@
 //! every thread that the process will ever have.
 
 use anyhow::Result;
-use harness::Runtime;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use crate::Runtime;
 
 /// The cores that this process was allowed at its start. The servers get the first.
 pub struct Cores(Vec<usize>);

@@ -52,7 +52,7 @@ async fn run<C: Client>(job: &Job) -> Result<Report> {
         try_join_all(clients).await.context("cannot connect")
     };
     let mut warm = None;
-    if job.load != Load::Mixed {
+    if !matches!(job.load, Load::Mixed { .. }) {
         warm_up(warm.insert(connect().await?)).await?;
     }
     child::send(&Message::Ready)?;

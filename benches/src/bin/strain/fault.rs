@@ -77,10 +77,10 @@ impl Fault {
             Self::MigrateList => {
                 let cluster = servers.cluster.as_ref().expect("the row has a cluster");
                 let target = cluster.non_owner(LIST_KEY).await;
-                sleep(150).await;
+                sleep(25).await;
                 let migration = cluster.begin_migration(slot_of(LIST_KEY), &target).await;
                 migration.advance(1).await;
-                sleep(100).await;
+                sleep(25).await;
                 migration.finish().await;
             }
             Self::RisingRoundTrip => {

@@ -28,7 +28,7 @@ pub enum ClientName {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Target {
     pub topology: Topology,
-    /// The primary, a cluster's first node, or the sentinels.
+    /// The sentinels, or the nodes with the primary first. Behind proxies, only that one.
     pub url: String,
     /// The port of each server's proxy, by the server's own port.
     pub proxy_ports: HashMap<u16, u16>,
@@ -60,9 +60,13 @@ pub enum Load {
     },
     GetsBesidePatientSet,
     Smembers,
-    /// GETs and SETs, timed from before the client connects.
-    Mixed,
-    LargeMget,
+    /// GETs and SETs, timed from before the client connects. A task starts at most one in each
+    /// `interval`, without which the few slow calls of a changing link would not show.
+    Mixed {
+        interval: Duration,
+    },
+    LargeMgetReply,
+    LargeMgetRequest,
     LargeSet,
     Idle {
         clients: usize,

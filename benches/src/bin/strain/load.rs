@@ -55,10 +55,14 @@ pub async fn apply<C: Client>(
             let members = client.smembers(SET_KEY, LONG_DEADLINE).await;
             tally.record(started, sized(members, SET_MEMBERS));
         }
-        Load::Mixed => tasks(16, |task| mixed(client, task, tally)).await?,
-        Load::LargeMget => {
+        Load::Mixed { interval } => tasks(16, |task| mixed(client, task, interval, tally)).await?,
+        Load::LargeMgetReply => {
             let bytes = client.mget(&KEYS[..MGET_KEYS]).await;
             tally.record(started, sized(bytes, MGET_KEYS * MGET_VALUE_BYTES));
+        }
+        Load::LargeMgetRequest => {
+            let missing = "k".repeat(1_000);
+            tally.record(started, sized(client.mget(&vec![&*missing; 2_000]).await, 0));
         }
         Load::LargeSet => {
             let value = vec![b'x'; 8_000_000];
@@ -169,15 +173,18 @@ async fn busy_reader(client: &impl Client, key: &str, tally: &Tally) {
     }
 }
 
-async fn mixed(client: &impl Client, task: u64, tally: &Tally) {
+async fn mixed(client: &impl Client, task: u64, interval: Duration, tally: &Tally) {
     let mut random = fastrand::Rng::with_seed(task);
     while tally.started.elapsed() < MIXED_TIME {
-        let key = key(random.u64(..));
+        let (key, due) = (key(random.u64(..)), Instant::now());
         if random.u8(..10) == 0 {
-            tally.record(Instant::now(), client.set(key, SMALL).await);
+            tally.record(due, client.set(key, SMALL).await);
         } else {
             tally.count_get();
-            tally.record(Instant::now(), client.get(key).await);
+            tally.record(due, client.get(key).await);
+        }
+        if let Some(rest) = interval.checked_sub(due.elapsed()) {
+            tokio::time::sleep(rest).await;
         }
     }
 }

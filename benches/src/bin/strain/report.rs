@@ -89,7 +89,7 @@ fn figure(row: &Row, measured: &Measured, baseline: &Result<Vec<Overhead>>) -> S
             Some(time) => format!("calls succeed after {:.2} s", time.as_secs_f64()),
             None => "no call succeeds again".into(),
         },
-        Load::Mixed if report.gets > 0 => {
+        Load::Mixed { .. } if report.gets > 0 => {
             let extra = executions.reads as f64 / report.gets as f64 - 1.0;
             format!("{:.1}% extra reads", 100.0 * extra)
         }

@@ -1,5 +1,7 @@
 //! The rows: each is some servers, a load and a fault.
 
+use std::time::Duration;
+
 use keyway_testkit::Direction;
 
 use crate::{
@@ -25,7 +27,8 @@ pub struct Row {
 }
 
 const PUSHES: Load = Load::OrderedPushes { count: 300, per_second: 200 };
-const FAST_PUSHES: Load = Load::OrderedPushes { count: 1_000, per_second: 2_000 };
+const FAST_PUSHES: Load = Load::OrderedPushes { count: 1_000, per_second: 10_000 };
+const PACED: Load = Load::Mixed { interval: Duration::from_millis(100) };
 const IDLE: Load = Load::Idle { clients: 15 };
 const FLEET: Load = Load::Fleet { clients: 15, seconds: 8 };
 const LARGE_FLEET: Load = Load::Fleet { clients: 30, seconds: 5 };
@@ -67,11 +70,16 @@ pub static ROWS: &[Row] = &[
         security: Security::TlsAndPassword,
         ..distance("rtt-400-tls", "The same, with TLS", 400)
     },
-    distance("rtt-rising", "1 ms, then 300 ms after 2 s", 1).fault(Fault::RisingRoundTrip),
+    distance("rtt-rising", "1 ms, then 300 ms after 2 s", 1)
+        .load(PACED)
+        .fault(Fault::RisingRoundTrip),
     distance("rtt-changing", "1 to 400 ms with jitter, changing every 700 ms", 1)
+        .load(PACED)
         .fault(Fault::ChangingRoundTrip),
-    row("slow-link-read", "One 2 MB MGET at 1 MB/s", Group, Load::LargeMget)
+    row("slow-link-read", "One MGET with a 2 MB reply at 1 MB/s", Group, Load::LargeMgetReply)
         .network(Network::Slow(Direction::Replies)),
+    row("slow-link-keys", "One MGET with 2 MB of keys at 1 MB/s", Group, Load::LargeMgetRequest)
+        .network(Network::Slow(Direction::Requests)),
     row("slow-link-write", "One idempotent 8 MB SET at 1 MB/s", Group, Load::LargeSet)
         .network(Network::Slow(Direction::Requests)),
     row("idle", "15 clients make no calls for 10 s", Group, IDLE).fault(Fault::Quiet),
@@ -107,13 +115,18 @@ const fn row(name: &'static str, about: &'static str, topology: Topology, load: 
 }
 
 const fn distance(name: &'static str, about: &'static str, millis: u64) -> Row {
-    let row = row(name, about, Group, Load::Mixed).network(Network::Distant(millis));
+    let row = row(name, about, Group, Load::Mixed { interval: Duration::ZERO })
+        .network(Network::Distant(millis));
     Row { security: Security::Password, ..row }
 }
 
 impl Row {
     const fn network(self, network: Network) -> Self {
         Self { network, ..self }
+    }
+
+    const fn load(self, load: Load) -> Self {
+        Self { load, ..self }
     }
 
     const fn fault(self, fault: Fault) -> Self {

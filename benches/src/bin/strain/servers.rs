@@ -67,7 +67,11 @@ impl Servers {
             Some(group) if topology == Topology::Sentinel => Some(patient_sentinels(group).await),
             _ => None,
         };
-        let url = sentinels.as_ref().map_or_else(|| shards[0][0].url(), Sentinels::url);
+        let url = sentinels.as_ref().map(Sentinels::url);
+        let url = url
+            .or(group.as_ref().map(Group::seeds_url))
+            .or(cluster.as_ref().map(Cluster::seeds_url));
+        let url = url.expect("there is a group or a cluster");
         let target = Target { topology, url, proxy_ports: Default::default() };
         let mut servers =
             Self { target, certificates, shards, proxies: Vec::new(), group, sentinels, cluster };
@@ -109,7 +113,7 @@ impl Servers {
         let ports = self.proxies.iter().map(|proxy| proxy.addr().port());
         self.target.proxy_ports = self.nodes().map(Node::port).zip(ports).collect();
         let (real, proxy) = (self.primary().addr(), self.proxies[0].addr());
-        self.target.url = self.target.url.replace(&real.to_string(), &proxy.to_string());
+        self.target.url = self.primary().url().replace(&real.to_string(), &proxy.to_string());
         if self.cluster.is_some() {
             self.announce_proxies().await;
         }

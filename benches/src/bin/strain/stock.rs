@@ -26,7 +26,7 @@ pub async fn stock(servers: &Servers, load: Load) -> Calibration {
                 primary.call(["SADD".into(), SET_KEY.into()].into_iter().chain(members)).await;
             }
         }
-        Load::LargeMget => {
+        Load::LargeMgetReply => {
             for key in &KEYS[..MGET_KEYS] {
                 primary.call(["SET", key, &"x".repeat(MGET_VALUE_BYTES)]).await;
             }

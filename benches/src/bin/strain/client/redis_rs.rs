@@ -47,7 +47,7 @@ impl Source for ConnectionManager {
         let config = ConnectionManagerConfig::new()
             .set_connection_timeout(Some(DEADLINE))
             .set_response_timeout(None);
-        Ok(Self::new_with_config(redis::Client::open(url)?, config).await?)
+        Ok(Self::new_with_config(redis::Client::open(&*seeds(url)[0])?, config).await?)
     }
 
     async fn connection(&self) -> Reply<Self> {
@@ -60,7 +60,7 @@ impl Source for ClusterConnection {
     type Connection = Self;
 
     async fn open(url: &str) -> Result<Self> {
-        let client = ClusterClient::builder([url]).connection_timeout(DEADLINE).build()?;
+        let client = ClusterClient::builder(seeds(url)).connection_timeout(DEADLINE).build()?;
         Ok(client.get_async_connection().await?)
     }
 
@@ -77,7 +77,9 @@ impl Source for Pool {
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(DEADLINE))
             .set_response_timeout(None);
-        Ok(Self::builder(Manager::new_with_config(url, config)?).max_size(POOL_SIZE).build()?)
+        Ok(Self::builder(Manager::new_with_config(&*seeds(url)[0], config)?)
+            .max_size(POOL_SIZE)
+            .build()?)
     }
 
     async fn connection(&self) -> Reply<Self::Connection> {
@@ -91,7 +93,7 @@ impl Source for ClusterPool {
     type Connection = cluster::Connection;
 
     async fn open(url: &str) -> Result<Self> {
-        Ok(Self::builder(cluster::Manager::new(vec![url], false)?).max_size(POOL_SIZE).build()?)
+        Ok(Self::builder(cluster::Manager::new(seeds(url), false)?).max_size(POOL_SIZE).build()?)
     }
 
     async fn connection(&self) -> Reply<Self::Connection> {
@@ -105,9 +107,8 @@ impl Source for SentinelPool {
     type Connection = sentinel::Connection;
 
     async fn open(url: &str) -> Result<Self> {
-        let parts = url.strip_prefix("redis+sentinel://").and_then(|rest| rest.split_once('/'));
-        let (hosts, service) = parts.context("not a Sentinel URL")?;
-        let urls = hosts.split(',').map(|host| format!("redis://{host}")).collect();
+        let (hosts, service) = url.rsplit_once('/').context("the URL names no service")?;
+        let urls = seeds(&hosts.replace("+sentinel", ""));
         let role = sentinel::SentinelServerType::Master;
         let manager = sentinel::Manager::new(urls, service.into(), None, role)?;
         Ok(Self::builder(manager).max_size(POOL_SIZE).build()?)
@@ -118,6 +119,12 @@ impl Source for SentinelPool {
         connection.set_response_timeout(DEADLINE);
         Ok(connection)
     }
+}
+
+/// redis-rs takes a URL for each host.
+fn seeds(url: &str) -> Vec<String> {
+    let (prefix, hosts) = url.split_at(url.rfind(['@', '/']).map_or(0, |end| end + 1));
+    hosts.split(',').map(|host| format!("{prefix}{host}")).collect()
 }
 
 pub struct RedisRs<S>(S);

@@ -1,8 +1,8 @@
 //! Bounds what is in flight on a socket by the time that its server needs for it. No I/O.
 //!
 //! Nothing is held back while replies come in the usual time. Once they are late, the server gets a
-//! quarter of a call's timeout in work, and the rest waits in the outbox. If that goes on, calls that
-//! could no longer be answered in time are shed there.
+//! quarter of a call's timeout in work, and the rest waits in the outbox. If that goes on for longer
+//! than a call lasts, calls that could no longer be answered in time are shed there.
 
 use std::time::Duration;
 
@@ -13,16 +13,14 @@ const LONGEST_LINK: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct Pacing {
-    /// Whether commands have to pass [`allows`](Self::allows).
-    pub(super) is_on: bool,
+    /// Since when commands have to pass [`allows`](Self::allows).
+    on_since: Option<Instant>,
     /// One flight at a time is timed. The newest takes over when that has been answered.
     timed: Option<Flight>,
     newest: Option<Flight>,
-    last: Option<Sample>,
+    last: Option<(Sample, Flight)>,
     /// The latency when nothing is queued.
     base: Duration,
-    /// The lesser latency of the last two flights, if both were paced.
-    lasting: Duration,
 }
 
 /// The commands that were unanswered at one write.
@@ -33,25 +31,34 @@ struct Flight {
     /// How many replies the socket has given once they are all answered.
     end: u64,
     timeout: Duration,
-    paced: bool,
-    /// The last sample when it was sent. A pause delays the one or the other, and load both.
-    before: Option<(Duration, u64)>,
+    /// The last sample when it was sent. A pause delays the one or the other, and load delays both.
+    before: Option<Sample>,
 }
 
 #[derive(Clone, Copy)]
 struct Sample {
     latency: Duration,
-    flight: Flight,
+    commands: u64,
+}
+
+impl Flight {
+    fn sample(self, now: Instant) -> Sample {
+        Sample { latency: now - self.sent, commands: self.commands }
+    }
 }
 
 impl Pacing {
+    #[inline]
+    pub(super) fn is_on(&self) -> bool {
+        self.on_since.is_some()
+    }
+
     /// Notes a write, after which the socket has been `asked` for so many replies and has given
     /// `answered`. `timeout` is that of the newest call.
     #[inline]
     pub(super) fn sent(&mut self, now: Instant, asked: u64, answered: u64, timeout: Duration) {
-        let commands = asked - answered;
-        let before = self.last.map(|last| (last.latency, last.flight.commands));
-        let flight = Flight { sent: now, commands, end: asked, timeout, paced: self.is_on, before };
+        let (commands, before) = (asked - answered, self.last.map(|(sample, _)| sample));
+        let flight = Flight { sent: now, commands, end: asked, timeout, before };
         self.timed.get_or_insert(flight);
         self.newest = Some(flight);
     }
@@ -61,16 +68,12 @@ impl Pacing {
     pub(super) fn answered(&mut self, now: Instant, answered: u64) -> Option<Duration> {
         let flight = self.timed.filter(|flight| flight.end <= answered)?;
         self.timed = self.newest.filter(|newest| newest.end > answered);
-        let latency = now - flight.sent;
-        let before = self.last.replace(Sample { latency, flight });
+        let sample @ Sample { latency, commands } = flight.sample(now);
         // A latency that stays when the flight is halved is not of this connection's making.
-        let stayed = before.is_none_or(|before| {
-            flight.commands * 2 <= before.flight.commands && latency >= before.latency * 9 / 10
+        let stayed = self.last.replace((sample, flight)).is_none_or(|(before, _)| {
+            commands * 2 <= before.commands && latency * 10 >= before.latency * 9
         });
-        let base = if stayed || flight.commands == 1 { LONGEST_LINK } else { self.base };
-        self.base = base.min(latency);
-        let paced = before.filter(|before| before.flight.paced && flight.paced);
-        self.lasting = paced.map_or(Duration::ZERO, |before| before.latency.min(latency));
+        self.base = latency.min(if stayed || commands == 1 { LONGEST_LINK } else { self.base });
         Some(latency)
     }
 
@@ -80,32 +83,39 @@ impl Pacing {
         let is_late = |latency: Duration, flight: Flight| {
             latency > stall_limit.min(self.target(flight.timeout))
         };
-        let was_late = self.last.is_some_and(|last| is_late(last.latency, last.flight));
-        self.is_on = match self.timed {
+        let was_late = self.last.is_some_and(|(sample, flight)| is_late(sample.latency, flight));
+        let is_on = match self.timed {
             Some(timed) => {
-                is_late(now - timed.sent, timed) || was_late || (self.is_on && is_waiting)
+                is_late(now - timed.sent, timed) || was_late || (self.is_on() && is_waiting)
             }
-            None => is_waiting && (self.is_on || was_late),
+            None => is_waiting && (self.is_on() || was_late),
         };
+        self.on_since = is_on.then(|| self.on_since.unwrap_or(now));
     }
 
     /// Whether the server can be expected to answer so many `commands` in a fair share of `timeout`.
     pub(super) fn allows(&self, now: Instant, commands: u64, timeout: Duration) -> bool {
-        let each = |(latency, commands): (Duration, u64)| {
+        let each = |Sample { latency, commands }| {
             latency.saturating_sub(self.base).max(latency / 8).as_secs_f64() / commands as f64
         };
-        let measured = self.last.map_or(0.0, |Sample { latency, flight }| {
-            each((latency, flight.commands)).min(flight.before.map_or(f64::MAX, each))
-        });
-        let so_far = self.timed.map_or(0.0, |timed| each((now - timed.sent, timed.commands)));
+        let measured = self.samples().map(each).reduce(f64::min).unwrap_or_default();
+        let so_far = self.timed.map_or(0.0, |timed| each(timed.sample(now)));
         let room = self.target(timeout) - self.base;
-        !self.is_on || measured.max(so_far) * commands as f64 <= room.as_secs_f64()
+        !self.is_on() || measured.max(so_far) * commands as f64 <= room.as_secs_f64()
     }
 
-    /// Whether a call with this much of its `timeout` `left` would be answered too late.
-    pub(super) fn sheds(&self, left: Duration, timeout: Duration) -> bool {
-        let needed = self.lasting + self.lasting.saturating_sub(self.base) / 2;
-        self.is_on && left < needed.min(timeout / 2)
+    /// Whether a call with this `deadline` would be answered too late, by a server that has long
+    /// been behind.
+    pub(super) fn sheds(&self, now: Instant, deadline: Instant, timeout: Duration) -> bool {
+        let latency = self.samples().map(|sample| sample.latency).min().unwrap_or_default();
+        let needed = latency + latency.saturating_sub(self.base) / 2;
+        self.on_since.is_some_and(|since| now - since >= timeout)
+            && deadline < now + needed.min(timeout / 2)
+    }
+
+    /// The last two that did not overlap.
+    fn samples(&self) -> impl Iterator<Item = Sample> {
+        self.last.into_iter().flat_map(|(sample, flight)| flight.before.into_iter().chain([sample]))
     }
 
     #[inline]
@@ -128,7 +138,7 @@ mod tests {
         first: u64,
         timeout: Duration,
         latency: impl Fn(u64) -> Duration,
-    ) -> (Pacing, Vec<u64>) {
+    ) -> (Pacing, Instant, Vec<u64>) {
         let (mut pacing, mut now, mut asked) = (Pacing::default(), Instant::now(), 1);
         pacing.sent(now, 1, 0, timeout);
         pacing.answered(now, 1);
@@ -141,20 +151,21 @@ mod tests {
             let allowed = (1..1_000_000).take_while(|&size| pacing.allows(now, size, timeout));
             sizes.push(allowed.last().unwrap_or(1));
         }
-        (pacing, sizes)
+        (pacing, now, sizes)
     }
 
     #[test]
     fn a_slow_server_gets_a_quarter_of_the_timeout_in_work() {
-        let (pacing, sizes) = flights(4000, ms(5000), ms);
+        let (pacing, now, sizes) = flights(4000, ms(5000), ms);
         assert!(sizes[2..].iter().all(|size| (1249..=1250).contains(size)), "{sizes:?}");
-        assert!(pacing.sheds(ms(1800), ms(5000)) && !pacing.sheds(ms(1900), ms(5000)));
+        let sheds = |left| pacing.sheds(now, now + ms(left), ms(5000));
+        assert!(sheds(1800) && !sheds(1900));
     }
 
     #[test]
     fn distance_is_not_taken_for_a_queue() {
         for timeout in [5000, 500] {
-            let (_, sizes) = flights(1000, ms(timeout), |_| ms(300));
+            let (.., sizes) = flights(1000, ms(timeout), |_| ms(300));
             assert!(sizes[6] > 4000, "{sizes:?}");
         }
     }
@@ -164,10 +175,10 @@ mod tests {
         let (mut pacing, now) = (Pacing::default(), Instant::now());
         pacing.sent(now, 10, 0, ms(5000));
         pacing.review(now + ms(300), ms(250), true);
-        assert!(pacing.is_on);
+        assert!(pacing.is_on());
         pacing.answered(now + ms(4900), 10);
-        assert!(!pacing.sheds(ms(1), ms(5000)));
+        assert!(!pacing.sheds(now + ms(4900), now + ms(4901), ms(5000)));
         pacing.review(now + ms(4900), ms(250), false);
-        assert!(!pacing.is_on);
+        assert!(!pacing.is_on());
     }
 }

@@ -121,7 +121,7 @@ impl Queue {
     #[inline]
     pub(super) fn lets_through(&self, options: &SendOptions) -> bool {
         self.outbox.is_empty()
-            && !self.wire.pacing.is_on
+            && !self.wire.pacing.is_on()
             && self.wire.output.len() < WRITE_SIZE
             && (options.sequence.is_none() || self.wire.order().is_empty())
             && !self.is_outdated(options)
@@ -240,15 +240,14 @@ impl Queue {
             && let Some((place, batch)) = self.outbox.first()
         {
             let (wire, options) = (&self.wire, batch.options);
-            let left = options.deadline.saturating_duration_since(now);
             let why = match self.admits(options.identity) {
                 Err(SubmitError::Stranger) => {
                     self.reject();
                     BatchError::Stranger
                 }
                 Err(_) => return,
-                Ok(()) if left.is_zero() => BatchError::Shed(self.obstacle()),
-                Ok(()) if wire.pacing.sheds(left, options.timeout) => {
+                Ok(()) if options.deadline <= now => BatchError::Shed(self.obstacle()),
+                Ok(()) if wire.pacing.sheds(now, options.deadline, options.timeout) => {
                     BatchError::Shed(Error::new(ErrorKind::Unavailable, OVERLOADED))
                 }
                 Ok(()) if wire.order().blocks(batch.key_writes(), wire.socket) => {

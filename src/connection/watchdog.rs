@@ -196,11 +196,13 @@ impl Watchdog {
                 stall.left += 1;
                 Some(BatchError::Stalled)
             });
-            // Closing the socket would cost these callers their outcome, or start their work again.
+            // Closing the socket would cost these callers their outcome or start their work again,
+            // and those in the outbox a dial.
             let mut awaited = queue.wire.awaited(&queue.waiters);
             let is_pooled = shared.kind == ConnectionKind::Pooled;
             stall.is_suspect = is_pooled && silence >= dead_after;
             silence < dead_after
+                || (is_pooled && !queue.outbox.is_empty())
                 || awaited.any(|it| is_pooled || it.on_stall == OnStall::AwaitDeadline)
         });
         self.stall = Some(stall);

@@ -48,7 +48,7 @@ pub(super) fn first_route<'t>(
         Fanout::Shards | Fanout::Nodes => return None,
         Fanout::One | Fanout::Keys { .. } => common_slot(request.keys()).ok()?,
     };
-    let route = router.route(table, slot, slice::from_ref(request), policy, turn)?;
+    let route = router.route(table, slot, slice::from_ref(request), policy, u64::MAX, turn)?;
     let needs_readonly =
         route.on_replica && table.is_clustered() && !router.config().reads_replicas();
     (!needs_readonly).then(|| (route, route.routing(table, slot)))

@@ -87,6 +87,9 @@ impl<'a> Job<'a> {
             matches!(router.scope.destination, Destination::ByKeys | Destination::Shard(_))
                 && requests.iter().any(|request| request.flags.contains(Flags::WRITE));
         let mut plan = Plan::new(requests, started, router.config().timeout);
+        if let Some(stamps) = router.registry().stamps() {
+            plan.began = (router.registry().table().version(), stamps.epoch());
+        }
         let next = || is_ordered.then(|| router.registry().write_order().next_sequence());
         plan.sequence = first.as_ref().map_or_else(next, |first| first.sequence);
         Self {

@@ -38,6 +38,8 @@ pub(super) struct Plan<'a> {
     pub(super) units: Vec<Unit>,
     splits: Vec<SplitRequest>,
     pub(super) started: Instant,
+    /// The routing table's version and the epoch of writes when the job began.
+    pub(super) began: (u32, u64),
     pub(super) deadline: Instant,
     /// Its place among the client's writes, if it has writes that must keep their order.
     pub(super) sequence: Option<Sequence>,
@@ -59,6 +61,7 @@ impl Plan<'_> {
             units: Vec::new(),
             splits: Vec::new(),
             started,
+            began: (0, u64::MAX),
             deadline: after(started, timeout.unwrap_or(default_timeout)),
             sequence: None,
             block_ends: started,

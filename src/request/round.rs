@@ -29,6 +29,8 @@ pub(super) fn next_round(
     todo: &mut VecDeque<usize>,
 ) -> Round {
     let (table, turn) = (router.registry().table(), fastrand::usize(..));
+    // A slot that has moved since takes its older writes to other replicas.
+    let epoch = if plan.began.0 == table.version() { plan.began.1 } else { u64::MAX };
     let mut overtaking =
         (table.is_clustered() && todo.len() > 1).then(|| Overtaking::new(plan.slot_migrating));
     let (mut round, mut kind, is_alone) = (Round::default(), None, todo.len() == 1);
@@ -55,7 +57,7 @@ pub(super) fn next_round(
         };
         let route = (named.as_ref().map(Route::to))
             .or_else(|| plan.cursor_owner?.route(&table, policy))
-            .or_else(|| router.route(&table, unit.slot, requests, policy, || turn));
+            .or_else(|| router.route(&table, unit.slot, requests, policy, epoch, || turn));
         let Some(route) = route else {
             let cause = earlier.filter(|_| policy == ReplicaPolicy::ReplicasOnly);
             let cause = cause.and_then(|earlier| earlier.cause.clone());

@@ -67,6 +67,7 @@ impl<'a> Router<'a> {
     }
 
     /// `None` means that the requests have to wait. Those that share a `turn` favour the same replica.
+    /// Writes of a later `epoch` came after the call began, so a replica may lack them.
     #[inline]
     pub(crate) fn route<'t>(
         self,
@@ -74,12 +75,13 @@ impl<'a> Router<'a> {
         slot: Option<u16>,
         requests: &[Request],
         policy: ReplicaPolicy,
+        epoch: u64,
         turn: impl FnOnce() -> usize,
     ) -> Option<Route<'t>> {
         let shard = table.shard_or_any(slot)?;
         if !shard.replicas.is_empty()
             && policy != ReplicaPolicy::PrimaryOnly
-            && let Some(needed) = self.replica_needs(table, requests)
+            && let Some(needed) = self.replica_needs(table, requests, epoch)
         {
             let asked = self.scope.read_target == ReadTarget::Replica;
             let rival = shard.primary.as_ref().filter(|primary| {
@@ -102,7 +104,7 @@ impl<'a> Router<'a> {
 
     /// The epoch through which a replica must be fresh to serve `requests`, if one may serve them.
     #[inline]
-    fn replica_needs(self, table: &RoutingTable, requests: &[Request]) -> Option<u64> {
+    fn replica_needs(self, table: &RoutingTable, requests: &[Request], epoch: u64) -> Option<u64> {
         let (scope, stamps) = (self.scope, self.registry().stamps());
         match scope.read_target {
             ReadTarget::Primary => None,
@@ -111,7 +113,9 @@ impl<'a> Router<'a> {
             ReadTarget::ByCommand => requests.iter().try_fold(scope.floor, |needed, request| {
                 // A blocked read could not tell a frozen replica from a quiet key.
                 (replica_may_answer(request, table.is_clustered()) && request.block().is_none())
-                    .then(|| stamps.map_or(0, |stamps| stamps.needed_by(request)).max(needed))
+                    .then(|| {
+                        stamps.map_or(0, |stamps| stamps.needed_by(request)).min(epoch).max(needed)
+                    })
             }),
         }
     }

@@ -36,7 +36,7 @@ pub(super) async fn acquire(
             let table = registry.table();
             match named {
                 Some(address) => Ok(router.target_at(&table, address)),
-                None => (router.route(&table, slot, &[], policy, || fastrand::usize(..)))
+                None => (router.route(&table, slot, &[], policy, u64::MAX, || fastrand::usize(..)))
                     .map(|route| route.target.clone())
                     .ok_or_else(|| router.unroutable(&table, slot)),
             }

@@ -8,15 +8,16 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::faults::{self, any_member, cause, harm_sockets, incident, vary_links};
-use crate::history::History;
+use crate::history::{Ending, History, Operation};
 use crate::run::{for_each_seed, simulate};
 use crate::workload::{User, config, publish};
 use crate::world::{Kind, world};
 
 const SCHEDULES: u64 = 20;
 
-/// With jitter.
-const LONGEST_ROUND_TRIP: Duration = Duration::from_millis(600);
+/// Two clients' commands fall into other reads and flights. So a plain connection's call counts as
+/// a success if it had this much time to spare, and would also have if started this much later.
+const MARGIN: Duration = Duration::from_secs(1);
 
 const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
@@ -65,8 +66,7 @@ fn hard_times(seed: u64, kind: Kind) -> History {
     });
     let mut last = history.operations.iter().enumerate().filter(|(_, it)| it.started > calm);
     let failed = last.find(|(_, it)| {
-        matches!(it.ended, Some((_, crate::history::Ending::Failed(..))))
-            && it.timeout >= seconds(5)
+        matches!(it.ended, Some((_, Ending::Failed(..)))) && it.timeout >= seconds(5)
     });
     assert!(failed.is_none(), "no recovery with KEYWAY_SEED={seed}: {failed:?}");
     history
@@ -153,14 +153,21 @@ fn what_succeeds_on_a_plain_connection_succeeds_with_keyway() {
     for_each_seed(SCHEDULES, |seed| {
         let [plain, ours] = [true, false].map(|is_plain| slow_times(seed, is_plain).operations);
         assert_eq!(plain.len(), ours.len());
-        for (id, (plain, ours)) in plain.iter().zip(&ours).enumerate() {
-            // After a pause, a call that was held back needs a round trip that a plain one has had.
-            let spare = plain.timeout - LONGEST_ROUND_TRIP;
-            let was_in_time = plain.success().is_some() && plain.latency() < Some(spare);
+        let is_in_time =
+            |it: &Operation| it.success().is_some() && it.latency() < Some(it.timeout - MARGIN);
+        for (id, ours) in ours.iter().enumerate() {
+            let Some((_, Ending::Failed(_, why))) = &ours.ended else { continue };
+            // Promise 12 has a script fail when NOSCRIPT lets a later write overtake it.
+            let is_overloaded = plain[id].latency() > Some(ours.timeout / 2);
+            if why.contains("a later write") || (why.contains("too far behind") && is_overloaded) {
+                continue;
+            }
+            let mut soon =
+                plain[id..].iter().take_while(|it| it.started - plain[id].started <= MARGIN);
             assert!(
-                ours.success().is_some() || !was_in_time,
+                !soon.all(is_in_time),
                 "promise 13 with KEYWAY_SEED={seed}: #{id} took {:?}, and ends {:?}",
-                plain.latency(),
+                plain[id].latency(),
                 ours.ended
             );
         }

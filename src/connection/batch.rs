@@ -64,6 +64,8 @@ impl SendOptions {
 /// Commands that are written together and answered together.
 pub(crate) struct BatchWriter<'a> {
     pub(super) output: &'a mut Output,
+    /// Where the first command of a batch that has to wait is kept, instead of in `output`.
+    pub(super) first: Option<&'a mut Args>,
     pub(super) keys: &'a mut VecDeque<WrittenKey>,
     pub(super) sequence: Sequence,
     /// The number of the last command's reply.
@@ -93,7 +95,10 @@ impl BatchWriter<'_> {
 
     #[inline]
     pub(crate) fn push(&mut self, command: &Args) {
-        self.output.push(command);
+        match self.first.take() {
+            Some(first) => first.clone_from(command),
+            None => self.output.push(command),
+        }
         self.reply += 1;
     }
 }

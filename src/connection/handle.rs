@@ -13,7 +13,6 @@ use tokio::time::{Instant, sleep_until};
 
 use super::batch::{BatchWriter, Routing, SendOptions, SubmitError};
 use super::dial::ServerHello;
-use super::outbox::UnsentBatch;
 use super::queue::{CloseRequest, ConnectionState, Queue};
 use super::reconnect;
 use super::reply_future::ReplyFuture;
@@ -92,9 +91,9 @@ impl Connection {
     ) -> ReplyFuture {
         let Shared { connector, round_trip, listener, .. } = &*self.0;
         let sequence = options.sequence.unwrap_or_else(|| connector.write_order.next_sequence());
-        let mut batch = UnsentBatch::new(options, sequence, fill);
-        batch.hold = hold;
         let (waiter, is_open) = self.0.edit(|queue, wakers| {
+            let mut batch = queue.outbox.prepare(options, sequence, fill);
+            batch.hold = hold;
             let is_open = matches!(queue.state, ConnectionState::Open(_));
             if options.routing == Routing::Replica && !is_open {
                 let wait = round_trip.stall_limit() + round_trip.dial_time();

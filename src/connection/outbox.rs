@@ -5,11 +5,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::batch::{BatchWriter, SendOptions, WrittenKey};
 use super::write_order::{Hold, KeyWrite, Sequence};
-use crate::resp::Output;
+use crate::resp::{Args, Output};
 
 /// A batch's sequence, and its waiter.
 pub(super) type Place = (Sequence, usize);
@@ -19,6 +20,8 @@ pub(super) struct Outbox {
     batches: BTreeMap<Place, Box<UnsentBatch>>,
     expiries: BTreeSet<(Instant, Place)>,
     pub(super) bytes: usize,
+    /// Takes the keys of a batch while it is being written.
+    spare_keys: VecDeque<WrittenKey>,
 }
 
 pub(super) struct UnsentBatch {
@@ -27,24 +30,16 @@ pub(super) struct UnsentBatch {
     pub(super) expires: Instant,
     pub(super) hold: Option<Box<Hold>>,
     pub(super) commands: u64,
-    output: Output,
-    keys: VecDeque<WrittenKey>,
+    /// Most batches have only this command, and then need no buffer.
+    first: Args,
+    rest: Option<Box<Output>>,
+    keys: SmallVec<[WrittenKey; 1]>,
     writes: bool,
 }
 
 impl UnsentBatch {
-    pub(super) fn new(
-        options: SendOptions,
-        sequence: Sequence,
-        fill: impl FnOnce(&mut BatchWriter<'_>),
-    ) -> Box<Self> {
-        let (mut output, mut keys) = Default::default();
-        let mut writer =
-            BatchWriter { output: &mut output, keys: &mut keys, sequence, reply: 0, writes: false };
-        fill(&mut writer);
-        let BatchWriter { reply: commands, writes, .. } = writer;
-        let expires = options.deadline;
-        Box::new(Self { options, expires, hold: None, commands, output, keys, writes })
+    fn size(&self) -> usize {
+        self.first.size() + self.rest.as_ref().map_or(0, |rest| rest.len())
     }
 
     pub(super) fn key_writes(&self) -> impl Iterator<Item = KeyWrite> {
@@ -53,7 +48,8 @@ impl UnsentBatch {
 
     /// Adds its commands to those of `writer`.
     pub(super) fn move_into(&mut self, writer: &mut BatchWriter<'_>) {
-        writer.output.append(std::mem::take(&mut self.output));
+        writer.output.push(&self.first);
+        self.rest.take().into_iter().for_each(|rest| writer.output.append(*rest));
         let renumber = |key: &WrittenKey| WrittenKey { reply: writer.reply + key.reply, ..*key };
         writer.keys.extend(self.keys.iter().map(renumber));
         writer.reply += self.commands;
@@ -72,15 +68,39 @@ impl Outbox {
         self.batches.len()
     }
 
+    /// A batch of the commands that `fill` adds, which are at least one.
+    pub(super) fn prepare(
+        &mut self,
+        options: SendOptions,
+        sequence: Sequence,
+        fill: impl FnOnce(&mut BatchWriter<'_>),
+    ) -> Box<UnsentBatch> {
+        let (mut first, mut rest) = Default::default();
+        let mut writer = BatchWriter {
+            output: &mut rest,
+            first: Some(&mut first),
+            keys: &mut self.spare_keys,
+            sequence,
+            reply: 0,
+            writes: false,
+        };
+        fill(&mut writer);
+        let BatchWriter { reply: commands, writes, .. } = writer;
+        let keys = self.spare_keys.drain(..).collect();
+        self.spare_keys.shrink_to(16);
+        let (rest, expires) = ((commands > 1).then(|| Box::new(rest)), options.deadline);
+        Box::new(UnsentBatch { options, expires, hold: None, commands, first, rest, keys, writes })
+    }
+
     pub(super) fn insert(&mut self, place: Place, batch: Box<UnsentBatch>) {
-        self.bytes += batch.output.len();
+        self.bytes += batch.size();
         self.expiries.insert((batch.expires, place));
         self.batches.insert(place, batch);
     }
 
     pub(super) fn remove(&mut self, place: Place) -> Option<Box<UnsentBatch>> {
         let batch = self.batches.remove(&place)?;
-        self.bytes -= batch.output.len();
+        self.bytes -= batch.size();
         self.expiries.remove(&(batch.expires, place));
         Some(batch)
     }

@@ -192,6 +192,7 @@ impl Wire {
         let before = self.output.len();
         let mut batch = BatchWriter {
             output: &mut self.output,
+            first: None,
             keys: &mut self.keys,
             sequence: options.sequence.unwrap_or_default(),
             reply: self.asked,

@@ -17,6 +17,9 @@ use crate::Result;
 use crate::command::{Flags, Request};
 use crate::connection::{BatchReply, OnStall, ReplyFuture, Sequence};
 
+/// Behind this many others, a call may wait in an outbox, which should not need a copy of it.
+const LIKELY_TO_WAIT: usize = 512;
+
 pub(crate) struct Call<'a> {
     router: Router<'a>,
     request: Request,
@@ -68,6 +71,9 @@ impl<'a> Call<'a> {
         let writes = request.flags.contains(Flags::WRITE);
         if writes && request.flags.contains(Flags::SCRIPT) {
             introduce_script(target, request);
+        }
+        if target.node.load() >= LIKELY_TO_WAIT {
+            request.args.share();
         }
         let sequence = writes.then(|| router.registry().write_order().next_sequence());
         let (started, timeout) =

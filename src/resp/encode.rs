@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::io::IoSlice;
 use std::ops::Deref;
+use std::sync::Arc;
 
 use bytes::{Buf, Bytes, BytesMut};
 
@@ -93,6 +94,14 @@ impl Args {
         &self.large[self.large.partition_point(|(at, _)| *at < arg.at)].1
     }
 
+    /// Makes its clones share its bytes.
+    #[inline]
+    pub(crate) fn share(&mut self) {
+        if let Text::Long(bytes) = &mut self.inline {
+            self.inline = Text::Shared(Arc::new(std::mem::take(bytes)));
+        }
+    }
+
     /// How many arguments there are, the name included.
     pub(crate) fn len(&self) -> usize {
         self.count
@@ -161,6 +170,7 @@ impl Header {
 enum Text {
     Short([u8; Self::SHORT], u8),
     Long(Vec<u8>),
+    Shared(Arc<Vec<u8>>),
 }
 
 impl Default for Text {
@@ -194,6 +204,7 @@ impl Text {
     fn append_long(&mut self, header: Header, payload: &[u8]) -> usize {
         let mut bytes = match self {
             Self::Long(bytes) => std::mem::take(bytes),
+            Self::Shared(bytes) => bytes.to_vec(),
             Self::Short(short, used) => {
                 // The slack takes an option or two without growing again.
                 let mut bytes = Vec::with_capacity(Self::SHORT + payload.len() + 48);
@@ -221,6 +232,7 @@ impl Deref for Text {
         match self {
             Self::Short(bytes, used) => &bytes[..usize::from(*used)],
             Self::Long(bytes) => bytes,
+            Self::Shared(bytes) => bytes,
         }
     }
 }

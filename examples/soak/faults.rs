@@ -3,10 +3,16 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use keyway::Client;
 use keyway_testkit::{Cluster, Direction, Group, Node, eventually, slot_of};
 use tokio::time::sleep;
 
-use crate::{TAGS, key, readers::STALEST, referee::Referee};
+use crate::{
+    TAGS, key,
+    readers::STALEST,
+    referee::Referee,
+    strain::{Detours, overload},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Fault {
@@ -19,28 +25,31 @@ pub enum Fault {
     Failover,
     KillAndPromote,
     FreezeAndPromote,
+    Overload,
     /// In a group.
     StallReplication,
+    /// In a group.
+    Delay,
     /// In a cluster.
     MoveSlot,
 }
 
 pub enum Deployment {
-    Group(Group),
+    Group(Group, Detours),
     Cluster(Cluster),
 }
 
 impl Deployment {
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Group(_) => "group",
+            Self::Group(..) => "group",
             Self::Cluster(_) => "cluster",
         }
     }
 
     pub fn url(&self) -> String {
         match self {
-            Self::Group(group) => group.url(),
+            Self::Group(group, _) => group.url(),
             Self::Cluster(cluster) => cluster.url(),
         }
     }
@@ -48,12 +57,12 @@ impl Deployment {
     pub fn faults(&self) -> Vec<Fault> {
         use Fault::*;
         let own: &[_] = match self {
-            Self::Group(_) => &[StallReplication],
+            Self::Group(..) => &[StallReplication, Delay],
             Self::Cluster(_) => &[MoveSlot; 4],
         };
         let mild = [CutConnections, CutConnections, FlushScripts, KillReplica, FreezeReplica];
         let grave = [FreezePrimary, RestartPrimary, Failover, KillAndPromote, FreezeAndPromote];
-        [own, &mild, &grave].concat()
+        [own, &mild, &grave, &[Overload]].concat()
     }
 
     /// How long after `fault` the servers cannot go through it again. A cluster's elections must
@@ -65,12 +74,12 @@ impl Deployment {
 
     pub async fn sync(&self) {
         match self {
-            Self::Group(group) => group.sync().await,
+            Self::Group(group, _) => group.sync().await,
             Self::Cluster(cluster) => cluster.sync().await,
         }
     }
 
-    pub async fn suffer(&self, fault: Fault, referee: &Referee, dice: &mut Rng) {
+    pub async fn suffer(&self, fault: Fault, redis: &Client, referee: &Referee, dice: &mut Rng) {
         let key = key(dice.usize(..TAGS), "");
         let (primary, replica) = self.shard(&key, dice).await;
         // From a blink to past the deadline, but short of a cluster's own failover.
@@ -85,6 +94,10 @@ impl Deployment {
                 }
             }
             (Fault::FlushScripts, _) => drop(primary.call(["SCRIPT", "FLUSH"]).await),
+            (Fault::Overload, _) => overload(redis, &key, referee, dice).await,
+            (Fault::Delay, Self::Group(group, detours)) => {
+                detours.delay(&group.nodes(), dice).await
+            }
             (Fault::KillReplica, _) => {
                 replica.kill();
                 sleep(spell).await;
@@ -96,7 +109,7 @@ impl Deployment {
                 sleep(spell).await;
                 node.thaw();
             }
-            (Fault::Failover, Self::Group(group)) => {
+            (Fault::Failover, Self::Group(group, _)) => {
                 group.failover_to(&replica).await;
                 // The other replica is at the end of a chain until it is told.
                 sleep(spell).await;
@@ -105,7 +118,7 @@ impl Deployment {
                 }
             }
             (Fault::Failover, Self::Cluster(cluster)) => cluster.failover(&replica).await,
-            (Fault::StallReplication, Self::Group(group)) => {
+            (Fault::StallReplication, Self::Group(group, _)) => {
                 let link = group.proxy_link(&replica).await;
                 // Time to be found fit, and so to be read from when the stall begins.
                 sleep(Duration::from_secs(2)).await;
@@ -132,7 +145,9 @@ impl Deployment {
                 };
                 referee.excusing_loss(crash).await;
             }
-            (Fault::StallReplication | Fault::MoveSlot, _) => unreachable!("not in its deck"),
+            (Fault::StallReplication | Fault::Delay | Fault::MoveSlot, _) => {
+                unreachable!("not in its deck")
+            }
         }
         self.sync().await;
     }
@@ -151,13 +166,13 @@ impl Deployment {
         }
         sleep(spell).await;
         match self {
-            Self::Group(group) => group.promote(heir).await,
+            Self::Group(group, _) => group.promote(heir).await,
             Self::Cluster(cluster) => cluster.promote(heir).await,
         }
         sleep(spell / 4).await;
         if fault == Fault::FreezeAndPromote {
             old.thaw();
-        } else if let Self::Group(_) = self {
+        } else if let Self::Group(..) = self {
             old.restart_empty().await;
             sleep(Duration::from_secs(2)).await;
             let writes = old.calls("rpush").await;
@@ -168,7 +183,7 @@ impl Deployment {
 
     async fn restart(&self, node: &Node) {
         match self {
-            Self::Group(_) => node.restart().await,
+            Self::Group(..) => node.restart().await,
             Self::Cluster(cluster) => cluster.restart(node).await,
         }
     }
@@ -178,7 +193,7 @@ impl Deployment {
             self.restart(node).await;
         }
         match self {
-            Self::Group(_) => node.follow(primary).await,
+            Self::Group(..) => node.follow(primary).await,
             Self::Cluster(_) => node.catch_up_with(primary).await,
         }
     }
@@ -186,7 +201,7 @@ impl Deployment {
     /// The primary that has `key`, and one of its replicas.
     async fn shard(&self, key: &str, dice: &mut Rng) -> (Node, Node) {
         match self {
-            Self::Group(group) => (group.primary(), group.replica(dice.usize(..2))),
+            Self::Group(group, _) => (group.primary(), group.replica(dice.usize(..2))),
             Self::Cluster(cluster) => {
                 let primary = cluster.owner(key).await;
                 let mut replicas = Vec::new();

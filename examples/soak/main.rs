@@ -14,6 +14,7 @@ mod memory;
 mod messages;
 mod readers;
 mod referee;
+mod strain;
 mod writers;
 
 use std::{
@@ -65,7 +66,8 @@ async fn run() -> Result<bool, Box<dyn Error>> {
 
     let servers = Options::new().password(&format!("{PRIVATE}-password"));
     let (group, cluster) = tokio::join!(servers.group(2), servers.cluster(3, 1));
-    let (group, cluster) = (Deployment::Group(group), Deployment::Cluster(cluster));
+    let (group, cluster) =
+        (Deployment::Group(group, Default::default()), Deployment::Cluster(cluster));
     let end = Instant::now().checked_add(span).ok_or(USAGE)?;
     let mut dice = Rng::with_seed(seed);
     let (group, cluster, flat) = tokio::try_join!(
@@ -89,8 +91,12 @@ async fn soak(
     let outsider = Client::connect(deployment.url()).await?;
     readers::fill(&outsider).await?;
     deployment.sync().await;
-    let redis =
-        Client::connect(format!("{}?read_from=replica&{options}", deployment.url())).await?;
+    let config = format!("{}?read_from=replica&{options}", deployment.url()).parse()?;
+    let redis = Client::connect(match deployment {
+        Deployment::Group(_, detours) => detours.apply_to(config),
+        Deployment::Cluster(_) => config,
+    })
+    .await?;
     let cached = redis.cached(CacheOptions::new().max_bytes(64 << 10)).await?;
 
     let mut worker = || Worker::new(&redis, &referee, dice.fork());
@@ -118,7 +124,7 @@ async fn soak(
             continue;
         }
         referee.begin(fault);
-        deployment.suffer(fault, &referee, &mut dice).await;
+        deployment.suffer(fault, &redis, &referee, &mut dice).await;
         ended.insert(fault, Instant::now());
         referee.await_recovery().await;
     }

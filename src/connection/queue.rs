@@ -336,7 +336,7 @@ impl Queue {
                 self.give_up_if_closing();
                 None
             }
-            WaiterState::Answered | WaiterState::Abandoned => None,
+            WaiterState::Answered | WaiterState::Left => None,
         };
         (left, unsent)
     }

@@ -4,6 +4,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use bytes::Bytes;
 use tokio::time::Sleep;
 
 use super::batch::BatchReply;
@@ -25,6 +26,14 @@ impl ReplyFuture {
 
     pub(crate) fn address(&self) -> &Address {
         &self.connection.address
+    }
+
+    /// The reply to a lone command, if it has come and `is_enough`. Otherwise poll for the rest.
+    #[inline]
+    pub(crate) fn take_frame(&mut self, is_enough: impl FnOnce(&Bytes) -> bool) -> Option<Bytes> {
+        let frame = self.connection.queue.lock().waiters.claim_frame(self.waiter?, is_enough)?;
+        self.waiter = None;
+        Some(frame)
     }
 
     #[cold]

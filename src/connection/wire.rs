@@ -233,7 +233,7 @@ impl Wire {
     }
 
     /// Gives a reply to the oldest batch. A reply that no written command asked for comes back.
-    #[inline]
+    #[inline(always)]
     pub(super) fn deliver(
         &mut self,
         frame: Bytes,

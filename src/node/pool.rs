@@ -80,6 +80,11 @@ impl Node {
         from.iter().chain(before).find(|connection| connection.is_responsive()).unwrap_or(&from[0])
     }
 
+    #[inline]
+    pub(crate) fn pool_size(&self) -> usize {
+        self.pool.len()
+    }
+
     /// The same shared connection from every thread.
     pub(crate) fn steady_connection(&self) -> &Connection {
         &self.pool[0]

@@ -1,14 +1,19 @@
 //! The commands that go to one server together.
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use bytes::Bytes;
 use foldhash::HashMap;
+use tokio::time::Instant;
 
 use super::route::Route;
 use crate::command::{Flags, Request};
-use crate::connection::{BatchWriter, KeyHash, OnStall, Routing, WriteOrder};
+use crate::connection::{
+    BatchWriter, KeyHash, OnStall, Routing, SendOptions, Sequence, WriteOrder,
+};
 use crate::node::Target;
+use crate::time::after;
 
 /// The units of one round that go to one server.
 pub(super) struct NodeBatch {
@@ -87,6 +92,29 @@ impl NodeBatches {
 impl From<NodeBatches> for Vec<NodeBatch> {
     fn from(batches: NodeBatches) -> Self {
         batches.list
+    }
+}
+
+/// The options for a batch that goes to `target` on a shared connection.
+#[inline]
+pub(super) fn send_options(
+    target: &Target,
+    (started, timeout): (Instant, Duration),
+    on_stall: OnStall,
+    routing: Routing,
+    sequence: Option<Sequence>,
+) -> SendOptions {
+    let (deadline, identity) = (after(started, timeout), target.identity);
+    let primary_only = Some(target.leads);
+    SendOptions {
+        deadline,
+        timeout,
+        identity,
+        primary_only,
+        alone: false,
+        on_stall,
+        routing,
+        sequence,
     }
 }
 

@@ -7,7 +7,8 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use tokio::time::Instant;
 
-use super::first_attempt::{first_route, first_send, has_to_wait, is_ordinary, send_options};
+use super::batch::send_options;
+use super::first_attempt::{first_route, first_send, has_to_wait, is_ordinary};
 use super::job::{FirstAttempt, Job};
 use super::retry::is_final;
 use super::route::{Route, Router};
@@ -15,7 +16,7 @@ use super::scope::ReplicaPolicy;
 use super::script::introduce_script;
 use crate::Result;
 use crate::command::{Flags, Request};
-use crate::connection::{BatchReply, OnStall, ReplyFuture, Sequence};
+use crate::connection::{OnStall, ReplyFuture, Sequence};
 
 /// Behind this many others, a call may wait in an outbox, which should not need a copy of it.
 const LIKELY_TO_WAIT: usize = 512;
@@ -72,7 +73,7 @@ impl<'a> Call<'a> {
         if writes && request.flags.contains(Flags::SCRIPT) {
             introduce_script(target, request);
         }
-        if target.node.load() >= LIKELY_TO_WAIT {
+        if request.args.is_long() && target.node.load() >= LIKELY_TO_WAIT {
             request.args.share();
         }
         let sequence = writes.then(|| router.registry().write_order().next_sequence());
@@ -86,22 +87,24 @@ impl<'a> Call<'a> {
         Some(InFlight { reply, started, sequence, is_noted, on_replica, on_stall, doubts_absence })
     }
 
+    /// Waits for a first attempt that has not succeeded so far, and leaves the rest to a job.
+    #[inline(never)]
+    fn poll_rest(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if let CallState::Sent(sent) = &mut self.state {
+            let reply = ready!(Pin::new(&mut sent.reply).poll(cx));
+            let (node, how) = (
+                self.router.registry().node(sent.reply.address()),
+                (sent.on_replica, sent.on_stall),
+            );
+            let first = FirstAttempt::of_one(self.router, node, how, sent.started, reply);
+            let first = FirstAttempt { sequence: sent.sequence, ..first };
+            self.start_job(Some(first));
+        }
+        Poll::Ready(())
+    }
+
     #[cold]
-    fn start_job(&mut self, reply: Option<BatchReply>) {
-        let first = match (&self.state, reply) {
-            (CallState::Sent(sent), Some(reply)) => {
-                let node = self.router.registry().node(sent.reply.address());
-                let first = FirstAttempt::of_one(
-                    self.router,
-                    node,
-                    (sent.on_replica, sent.on_stall),
-                    sent.started,
-                    reply,
-                );
-                Some(FirstAttempt { sequence: sent.sequence, ..first })
-            }
-            _ => None,
-        };
+    fn start_job(&mut self, first: Option<FirstAttempt>) {
         self.hand_over(|router, request| {
             Box::pin(Job::new(router, vec![request], first).run_one())
         });
@@ -134,19 +137,16 @@ impl Future for Call<'_> {
                     None => this.start_job(None),
                 },
                 CallState::Sent(sent) => {
-                    let mut reply = ready!(Pin::new(&mut sent.reply).poll(cx));
-                    match reply.frames.pop() {
-                        Some(frame) if is_final(&frame, sent.doubts_absence) && sent.is_noted => {
-                            if !sent.on_replica {
-                                this.router.dispatcher.wrote(&this.request);
-                            }
-                            let telemetry = this.router.registry().telemetry();
-                            telemetry.finished(this.request.spec.name, sent.started);
-                            return Poll::Ready(Ok(frame));
+                    let is_enough = |it: &Bytes| is_final(it, sent.doubts_absence) && sent.is_noted;
+                    if let Some(frame) = sent.reply.take_frame(is_enough) {
+                        if !sent.on_replica {
+                            this.router.dispatcher.wrote(&this.request);
                         }
-                        frame => reply.frames.extend(frame),
+                        let telemetry = this.router.registry().telemetry();
+                        telemetry.finished(this.request.spec.name, sent.started);
+                        return Poll::Ready(Ok(frame));
                     }
-                    this.start_job(Some(reply));
+                    ready!(this.poll_rest(cx));
                 }
                 CallState::HandedOver(rest) => return rest.as_mut().poll(cx),
             }

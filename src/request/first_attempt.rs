@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::batch::{NodeBatch, NodeBatches, ordered_keys, write_request};
+use super::batch::{NodeBatch, NodeBatches, ordered_keys, send_options, write_request};
 use super::job::{FirstAttempt, Job, operation};
 use super::retry::is_final;
 use super::route::{Route, Router};
@@ -17,9 +17,8 @@ use super::script::needs_evidence;
 use super::split::common_slot;
 use crate::Result;
 use crate::command::{Fanout, Flags, Request};
-use crate::connection::{OnStall, ReplyFuture, Routing, SendOptions, Sequence};
+use crate::connection::{OnStall, ReplyFuture, Routing, SendOptions};
 use crate::node::{RoutingTable, Target};
-use crate::time::after;
 
 /// Completes `request`, and says whether it needs no more than a server's shared connection.
 #[inline]
@@ -54,33 +53,11 @@ pub(super) fn first_route<'t>(
     (!needs_readonly).then(|| (route, route.routing(table, slot)))
 }
 
-/// The options for a batch that goes to `target` on a shared connection.
-#[inline]
-pub(super) fn send_options(
-    target: &Target,
-    (started, timeout): (Instant, Duration),
-    on_stall: OnStall,
-    routing: Routing,
-    sequence: Option<Sequence>,
-) -> SendOptions {
-    let (deadline, identity) = (after(started, timeout), target.identity);
-    let primary_only = Some(target.leads);
-    SendOptions {
-        deadline,
-        timeout,
-        identity,
-        primary_only,
-        alone: false,
-        on_stall,
-        routing,
-        sequence,
-    }
-}
-
 /// Whether a write on the server's shared connection could overtake one that timed out on another.
 #[inline]
 pub(super) fn has_to_wait(target: &Target) -> bool {
-    target.node.with_overdue_writes(Some(target.node.connection())).next().is_some()
+    let node = &target.node;
+    node.pool_size() > 1 && node.with_overdue_writes(Some(node.connection())).next().is_some()
 }
 
 /// Gives `requests` to the server's shared connection. Also says whether the record of servers that

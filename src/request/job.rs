@@ -180,13 +180,7 @@ impl<'a> Job<'a> {
             let unsent = todo.iter().take(if take(&mut is_first) { usize::MAX } else { 0 });
             self.plan.hold(order, again.iter().chain(unsent).copied());
             let batches = Vec::from(round.batches);
-            let mut holds: SmallVec<[_; 4]> =
-                batches.iter().map(|it| self.plan.take_holds(&it.units)).collect();
-            let (router, plan) = (self.router, &self.plan);
-            let sends = batches.iter().zip(holds.drain(..));
-            let replies =
-                join_all(sends.map(|(batch, hold)| send(Outgoing { router, plan, batch }, hold)))
-                    .await;
+            let replies = self.send_all(&batches).await;
             let mut was_tried = false;
             for (batch, reply) in batches.iter().zip(replies) {
                 was_tried |= reply.run.is_some();
@@ -199,6 +193,17 @@ impl<'a> Job<'a> {
             again.into_iter().rev().for_each(|unit| todo.push_front(unit));
         }
         self.plan.results()
+    }
+
+    async fn send_all(&mut self, batches: &[NodeBatch]) -> SmallVec<[BatchReply; 1]> {
+        let router = self.router;
+        if let [batch] = batches {
+            let hold = self.plan.take_holds(&batch.units);
+            return [send(Outgoing { router, plan: &self.plan, batch }, hold).await].into();
+        }
+        let holds = Vec::from_iter(batches.iter().map(|it| self.plan.take_holds(&it.units)));
+        let send = |(batch, hold)| send(Outgoing { router, plan: &self.plan, batch }, hold);
+        join_all(batches.iter().zip(holds).map(send)).await.into()
     }
 
     /// Plans the units. While that has to wait, so do later writes to the same keys.

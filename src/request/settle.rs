@@ -49,9 +49,12 @@ pub(super) async fn settle(
             frames.by_ref().for_each(drop);
             Err(missing.clone())
         } else if unit.atomic {
-            let frames = frames.by_ref().take(unit.replies()).skip(asking).collect();
-            exec_reply(frames, unit.flags(&plan.requests), batch.target.node.address())
-                .map_err(BatchError::Garbled)
+            let own = &frames.as_slice()[asking..unit.replies()];
+            let place = exec_reply(own, unit.flags(&plan.requests), batch.target.node.address());
+            let mut own = frames.by_ref().take(unit.replies());
+            let frame = place.map(|place| own.nth(asking + place).unwrap_or_default());
+            own.for_each(drop);
+            frame.map_err(BatchError::Garbled)
         } else {
             frames.nth(asking).ok_or_else(|| missing.clone())
         };

@@ -5,8 +5,7 @@ use std::sync::LazyLock;
 
 use tokio::time::timeout;
 
-use super::batch::{NodeBatch, ordered_keys, write_request};
-use super::first_attempt::send_options;
+use super::batch::{NodeBatch, ordered_keys, send_options, write_request};
 use super::plan::Plan;
 use super::route::Router;
 use super::unit::Unit;

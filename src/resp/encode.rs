@@ -94,6 +94,12 @@ impl Args {
         &self.large[self.large.partition_point(|(at, _)| *at < arg.at)].1
     }
 
+    /// Whether a clone would have to allocate.
+    #[inline]
+    pub(crate) fn is_long(&self) -> bool {
+        matches!(self.inline, Text::Long(_))
+    }
+
     /// Makes its clones share its bytes.
     #[inline]
     pub(crate) fn share(&mut self) {

@@ -7,13 +7,13 @@ use crate::error::Refusal;
 use crate::request::outcome_of_error;
 use crate::{Address, Error, Outcome, Result, resp};
 
-/// The reply that stands for MULTI, the queued commands and EXEC: EXEC's own, or the error that
+/// Which reply stands for MULTI, the queued commands and EXEC: EXEC's own, or the error that
 /// explains why nothing ran. It fails if some of the commands may have run.
-pub(crate) fn exec_reply(mut frames: Vec<Bytes>, flags: Flags, from: &Address) -> Result<Bytes> {
+pub(crate) fn exec_reply(frames: &[Bytes], flags: Flags, from: &Address) -> Result<usize> {
     let exec = frames.len() - 1;
     let Some(first_error) = frames.iter().position(|frame| resp::error_text(frame).is_some())
     else {
-        return Ok(frames.swap_remove(exec));
+        return Ok(exec);
     };
     let error_at = |at: usize| resp::error_text(&frames[at]);
     let is_refusal = |at: usize| {
@@ -27,14 +27,14 @@ pub(crate) fn exec_reply(mut frames: Vec<Bytes>, flags: Flags, from: &Address) -
     let is_opaque = flags.intersects(Flags::SCRIPT | Flags::UNKNOWN);
     let was_refused_too = |at: usize| is_refusal(at) && (!is_opaque || frames[at] == frames[0]);
     let error = match error_at(exec) {
-        _ if first_error == 0 && (1..exec).all(was_refused_too) => return Ok(frames.swap_remove(0)),
+        _ if first_error == 0 && (1..exec).all(was_refused_too) => return Ok(0),
         _ if first_error == 0 => {
             let cause = Error::from_server(error_at(0).unwrap_or_default());
             Error::new(cause.kind(), "MULTI was refused, so the commands ran one by one")
                 .with_source(cause)
         }
-        None => return Ok(frames.swap_remove(exec)),
-        Some(_) if is_refusal(exec) => return Ok(frames.swap_remove(first_error)),
+        None => return Ok(exec),
+        Some(_) if is_refusal(exec) => return Ok(first_error),
         Some(text) => Error::from_server(text),
     };
     Err(error.with_outcome(Outcome::Unknown))

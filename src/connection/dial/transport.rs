@@ -21,10 +21,6 @@ const HEAD_START: Duration = Duration::from_millis(250);
 /// Under the idle limit of common load balancers, the shortest of which is 60 s.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(30);
 
-/// Bytes that may wait in the kernel for the network.
-#[cfg(any(target_os = "linux", target_os = "android"))]
-const MOST_UNSENT: u32 = 128 << 10;
-
 /// Writes must be followed by a flush, since TLS holds back what the socket had no room for.
 pub(crate) type Transport = Box<dyn Socket>;
 
@@ -107,9 +103,6 @@ async fn tcp(address: &Address, keepalive: bool) -> Result<TcpStream> {
     })?;
     let stream = first_to_accept(resolved.collect()).await.map_err(refused)?;
     stream.set_nodelay(true).map_err(refused)?;
-    // So that a write which the kernel takes means that bytes have left.
-    #[cfg(any(target_os = "linux", target_os = "android"))]
-    drop(SockRef::from(&stream).set_tcp_notsent_lowat(MOST_UNSENT));
     if keepalive {
         let probes = TcpKeepalive::new().with_time(KEEPALIVE_AFTER);
         SockRef::from(&stream).set_tcp_keepalive(&probes).map_err(refused)?;

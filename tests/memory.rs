@@ -105,6 +105,21 @@ async fn buffers_shrink_after_a_large_reply_and_a_large_command() {
 }
 
 #[tokio::test]
+async fn a_client_that_stays_busy_gives_back_what_a_burst_took() {
+    let _turn = TURN.lock().await;
+    let server = Server::start().await;
+    let redis = Client::connect(format!("{}?timeout=1m", server.url())).await.unwrap();
+    redis.ping().await.unwrap();
+    let before = held();
+
+    try_join_all((0..100_000).map(|_| redis.incr("n").into_future())).await.unwrap();
+    eventually("the memory is given back", async || {
+        redis.incr("n").await.is_ok() && held() < before + 2 * MIB
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_thousand_clients_leave_no_task_socket_or_memory_behind() {
     let _turn = TURN.lock().await;
     let group = Group::start(1).await;

@@ -10,7 +10,8 @@ static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 const SAMPLES_A_FIFTH: usize = 100;
 
-/// Compares the medians of the run's last fifth with those of its second. The first is a warm-up.
+/// Compares the lower quartiles of the run's last fifth with those of its second. The first is a
+/// warm-up. A median would depend on how much of a fifth was spent in overload.
 pub async fn stays_flat(span: Duration) -> bool {
     let mut clock = interval(span / (5 * SAMPLES_A_FIFTH as u32));
     let (mut heap, mut tasks) = ([0; 5], [0; 5]);
@@ -23,11 +24,11 @@ pub async fn stays_flat(span: Duration) -> bool {
             samples[1][at] = Handle::current().metrics().num_alive_tasks();
         }
         [heap[fifth], tasks[fifth]] =
-            samples.map(|mut it| *it.select_nth_unstable(SAMPLES_A_FIFTH / 2).1);
+            samples.map(|mut it| *it.select_nth_unstable(SAMPLES_A_FIFTH / 4).1);
     }
     // Pools of connections grow and shrink with the faults.
-    let flat = [heap, tasks].iter().all(|medians| medians[4] <= medians[1] + medians[1] / 4);
+    let flat = [heap, tasks].iter().all(|fifths| fifths[4] <= fifths[1] + fifths[1] / 4);
     let verdict = if flat { "flat" } else { "BREACH: growing" };
-    println!("Medians of each fifth: heap {heap:?} KiB, tasks {tasks:?}; {verdict}");
+    println!("Lower quartiles of each fifth: heap {heap:?} KiB, tasks {tasks:?}; {verdict}");
     flat
 }

@@ -22,18 +22,20 @@ const BUSY: &str = "local function now() local t = redis.call('TIME') return t[1
 pub async fn overload(redis: &Client, key: &str, referee: &Referee, dice: &mut Rng) {
     let (script, mut ticks, mut calls) =
         (Script::new(BUSY), interval(Duration::from_millis(1)), JoinSet::new());
+    let count = |ended: keyway::Result<()>| {
+        ended.as_ref().err().inspect(|error| referee.examine(error));
+        let how = ended.map_or_else(|error| format!("{:?}", error.outcome()), |()| "ran".into());
+        referee.add(format!("overload: {how}"), 1);
+    };
     for _ in 0..dice.u32(2_000..12_000) {
         ticks.tick().await;
         for _ in 0..3 {
             let (redis, script, key) = (redis.clone(), script.clone(), key.to_owned());
             calls.spawn(async move { redis.eval::<()>(&script, [key]).await });
         }
+        std::iter::from_fn(|| calls.try_join_next()).for_each(|ended| count(ended.unwrap()));
     }
-    for ended in calls.join_all().await {
-        ended.as_ref().err().inspect(|error| referee.examine(error));
-        let how = ended.map_or_else(|error| format!("{:?}", error.outcome()), |()| "ran".into());
-        referee.add(format!("overload: {how}"), 1);
-    }
+    calls.join_all().await.into_iter().for_each(count);
 }
 
 /// The proxy, if any, through which a client has to reach each port.

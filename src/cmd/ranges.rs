@@ -4,7 +4,6 @@ use std::ops::{
     Bound, Range, RangeBounds, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToInclusive,
 };
 
-use super::StreamId;
 use super::vocabulary::*;
 
 /// The greatest index that an array can have.
@@ -57,16 +56,6 @@ pub(super) fn write_lex_range(request: &mut Request, range: impl LexRange) {
         match bound {
             Bound::Included(text) => request.word([b"[", text].concat()),
             Bound::Excluded(text) => request.word([b"(", text].concat()),
-            Bound::Unbounded => request.word(open),
-        }
-    }
-}
-
-pub(super) fn write_id_range(request: &mut Request, range: impl RangeBounds<StreamId>) {
-    for (bound, open) in [(range.start_bound(), "-"), (range.end_bound(), "+")] {
-        match bound {
-            Bound::Included(id) => request.arg(id),
-            Bound::Excluded(id) => request.word(format!("({id}")),
             Bound::Unbounded => request.word(open),
         }
     }

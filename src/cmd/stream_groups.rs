@@ -2,7 +2,7 @@
 
 use std::ops::RangeBounds;
 
-use super::ranges::write_id_range;
+use super::streams::write_id_range;
 use super::streams::write_streams;
 use super::vocabulary::*;
 use super::{Deletion, StreamEntry, StreamId, StreamPosition, XRangeOptions};

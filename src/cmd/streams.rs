@@ -1,10 +1,9 @@
 //! Streams: adding, reading and trimming. An entry's fields are read as any `F` that a hash can be.
 
 use std::fmt;
-use std::ops::RangeBounds;
+use std::ops::{Bound, RangeBounds};
 use std::str::FromStr;
 
-use super::ranges::write_id_range;
 use super::vocabulary::*;
 use super::{XAckDelOptions, XReadGroupOptions};
 use crate::error::ErrorKind;
@@ -304,5 +303,15 @@ fn write_trim(request: &mut Request, trim: Trim) {
     request.arg(threshold);
     if let Some(limit) = trim.limit {
         request.positive("LIMIT", limit);
+    }
+}
+
+pub(super) fn write_id_range(request: &mut Request, range: impl RangeBounds<StreamId>) {
+    for (bound, open) in [(range.start_bound(), "-"), (range.end_bound(), "+")] {
+        match bound {
+            Bound::Included(id) => request.arg(id),
+            Bound::Excluded(id) => request.word(format!("({id}")),
+            Bound::Unbounded => request.word(open),
+        }
     }
 }

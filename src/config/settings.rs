@@ -334,7 +334,8 @@ impl Config {
         ping_interval, get_ping_interval: Duration;
         /// Whether sockets use TCP keepalive. On by default.
         keepalive, get_keepalive: bool;
-        /// Shared connections to each node; 1 by default.
+        /// Shared connections to each node; 1 by default. With more, writes that are not awaited one
+        /// by one may change their order.
         pool_size, get_pool_size: usize;
         /// Connections to each node that blocking commands and watched transactions may hold at
         /// once; 256 by default.

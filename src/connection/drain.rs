@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 use super::batch::BatchError;
 use super::driver::{SocketEnds, lost};
 use super::on_stall::OnStall;
-use super::queue::{self, Queue};
+use super::queue::{self, ConnectionState, Queue};
 use super::shared::Shared;
 use super::watchdog::unresponsive;
 use crate::topology::Id;
@@ -22,6 +22,7 @@ pub(super) fn replace(shared: &Arc<Shared>, mut ends: SocketEnds, silent_since: 
     let cause = unresponsive().with_node(&shared.address);
     let mut draining = None;
     shared.update(|queue, callers| {
+        queue.state = ConnectionState::Dialling;
         if !queue.wire.awaited(&queue.waiters).any(|it| it.on_stall == OnStall::AwaitDeadline) {
             ends.socket.reset_on_close();
             return queue.close_wire(&cause, ends.written, callers);
@@ -89,7 +90,7 @@ impl Drain {
                 }
                 while let Some(frame) = read_buffer.next_frame()? {
                     if !resp::is_push(&frame) {
-                        shared.update(|queue, callers| {
+                        shared.edit(|queue, callers| {
                             let Queue { draining, waiters, .. } = queue;
                             if let Some(wire) =
                                 draining.iter_mut().find(|it| it.socket == self.socket)
@@ -98,6 +99,7 @@ impl Drain {
                                 wire.delivered(Instant::now());
                             }
                         });
+                        shared.changed.notify_waiters();
                     }
                 }
             }

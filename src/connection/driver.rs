@@ -6,6 +6,7 @@ use std::io;
 use std::pin::{Pin, pin};
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
@@ -29,6 +30,8 @@ const MOST_WOKEN: usize = 128;
 /// With more, the cost of each write does.
 const FEW: usize = 64;
 
+const SHRINK_EVERY: Duration = Duration::from_secs(2);
+
 /// A socket, with what is on its way in and out.
 pub(super) struct SocketEnds {
     pub(super) socket: Transport,
@@ -48,8 +51,11 @@ pub(super) struct Driver<'a> {
     /// Callers with an answer who have not been woken yet, and how many to wake at a time.
     answered: Vec<Waker>,
     share: usize,
+    /// Callers whose batches the outbox has handed back. They do not keep the socket from being read.
+    handed_back: Vec<Waker>,
     /// This poll follows the driver's own yield, so the tasks that were runnable have run.
     yielded: bool,
+    next_shrink: Instant,
 }
 
 impl<'a> Driver<'a> {
@@ -64,7 +70,9 @@ impl<'a> Driver<'a> {
             messages: Vec::new(),
             answered: Vec::new(),
             share: 0,
+            handed_back: Vec::new(),
             yielded: false,
+            next_shrink: Instant::now(),
         }
     }
 
@@ -129,8 +137,11 @@ impl<'a> Driver<'a> {
         }
         if !busy && !queue.outbox.is_empty() {
             self.fill_wire(&mut queue, now);
-            busy =
-                !self.answered.is_empty() || queue.close_request.is_some() && !queue.is_awaited();
+            busy = queue.close_request.is_some() && !queue.is_awaited();
+        }
+        if now >= self.next_shrink {
+            self.next_shrink = now + SHRINK_EVERY;
+            queue.shrink();
         }
         let due = self.watchdog.due(self.shared, &queue);
         let awaits_input = is_closing && reads == 0;
@@ -139,6 +150,7 @@ impl<'a> Driver<'a> {
             queue.driver = Some(cx.waker().clone());
         }
         drop(queue);
+        self.handed_back.drain(..).for_each(Waker::wake);
         if self.watchdog.poll_until(cx, due).is_ready() {
             if !self.watchdog.tend(self.shared, listens)? {
                 return Poll::Ready(Ok(()));
@@ -151,8 +163,8 @@ impl<'a> Driver<'a> {
 
     /// Gives up the socket.
     pub(super) fn finish(self) -> SocketEnds {
-        let Self { mut ends, answered, .. } = self;
-        answered.into_iter().for_each(Waker::wake);
+        let Self { mut ends, answered, handed_back, .. } = self;
+        answered.into_iter().chain(handed_back).for_each(Waker::wake);
         if ends.socket.is_custom() {
             // It may have passed on more than it has admitted to.
             ends.written += ends.output.len() as u64;
@@ -168,8 +180,7 @@ impl<'a> Driver<'a> {
             queue.wire.pacing.review(now, self.watchdog.stall_limit, is_waiting);
         }
         if is_waiting {
-            queue.fill_wire(now, &mut self.answered);
-            self.share = self.share.max(self.answered.len().min(MOST_WOKEN));
+            queue.fill_wire(now, &mut self.handed_back);
             self.shared.load.store(queue.load(), Relaxed);
         }
     }

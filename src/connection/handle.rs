@@ -1,12 +1,13 @@
 //! The handle through which callers use a connection.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::Waker;
 
 use parking_lot::{Mutex, MutexGuard};
-use tokio::runtime::Handle;
+use tokio::runtime::{self, Handle};
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 use tokio::time::{Instant, sleep_until};
@@ -24,6 +25,8 @@ use super::write_order::Hold;
 use crate::time::Backoff;
 use crate::topology::{Id, Identity};
 use crate::{Address, Error, NodeStats};
+
+thread_local!(static LAST_RUNTIME: Cell<Option<runtime::Id>> = const { Cell::new(None) });
 
 /// The owner's handle. Nothing is dialled before the first use; dropping it lets the calls in
 /// flight finish, then closes the socket.
@@ -43,13 +46,13 @@ impl Connection {
             address: address.clone(),
             kind,
             connector: connector.clone(),
+            runtime_id: connector.runtime.id(),
             listener,
             round_trip: connector.dialer.round_trip(address),
             queue: Mutex::new(Queue::new(wire, cap, config)),
             load: AtomicUsize::new(0),
             responsive: AtomicBool::new(true),
             overdue: AtomicBool::new(false),
-            has_foreign_callers: AtomicBool::new(false),
             changed: Notify::new(),
             wanted: Notify::new(),
         }))
@@ -71,8 +74,9 @@ impl Connection {
             drop(queue);
             return self.leave_in_outbox(*options, hold, waker, fill);
         }
-        // The question costs time, and so many callers would have shown if any were foreign.
-        let may_be_foreign = queue.wire.load() < 16 || self.0.has_foreign_callers.load(Relaxed);
+        // Asking for the runtime takes time, so a busy connection trusts a thread's last answer.
+        let is_busy = queue.wire.load() >= 16 && queue.driver.is_none();
+        let may_be_foreign = !is_busy || LAST_RUNTIME.get() != Some(self.0.runtime_id);
         let waiter = queue.send(options, waker, fill);
         let mut reply = self.hand_to_driver(queue, waiter);
         if may_be_foreign {
@@ -125,8 +129,8 @@ impl Connection {
         options: &SendOptions,
         waker: Option<&Waker>,
     ) {
-        if Handle::try_current().is_ok_and(|own| own.id() != self.0.connector.runtime.id()) {
-            self.0.has_foreign_callers.store(true, Relaxed);
+        LAST_RUNTIME.set(Handle::try_current().ok().map(|own| own.id()));
+        if LAST_RUNTIME.get().is_some_and(|own| own != self.0.runtime_id) {
             // If that task is running, it is first, and knows more about the cause.
             reply.timer = Some(Box::pin(sleep_until(options.deadline + Backoff::CALL.longest)));
             waker.into_iter().for_each(Waker::wake_by_ref);
@@ -221,12 +225,9 @@ impl Connection {
             ConnectionState::Unused => {
                 queue.state = ConnectionState::Dialling;
                 drop(queue);
-                self.0
-                    .connector
-                    .runtime
-                    .spawn(reconnect::run(reconnect::EndOnDrop(self.0.clone())));
+                reconnect::spawn(&self.0);
             }
-            ConnectionState::Down(_) => self.0.wanted.notify_one(),
+            ConnectionState::Down(_) | ConnectionState::Dialling => self.0.wanted.notify_one(),
             _ => {}
         }
     }
@@ -285,6 +286,11 @@ impl Connection {
             ConnectionState::Open(hello) => Some(hello.clone()),
             _ => None,
         }
+    }
+
+    /// Whether the last socket, which may have closed since, led to Dragonfly.
+    pub(crate) fn met_dragonfly(&self) -> bool {
+        self.0.queue.lock().met_dragonfly
     }
 
     pub(crate) fn is_open(&self) -> bool {

@@ -48,6 +48,11 @@ impl Flight {
 }
 
 impl Pacing {
+    /// For a socket whose handshake measured this `round_trip`.
+    pub(super) fn new(round_trip: Duration) -> Self {
+        Self { base: round_trip.min(LONGEST_LINK), ..Self::default() }
+    }
+
     #[inline]
     pub(super) fn is_on(&self) -> bool {
         self.on_since.is_some()
@@ -70,10 +75,10 @@ impl Pacing {
         self.timed = self.newest.filter(|newest| newest.end > answered);
         let sample @ Sample { latency, commands } = flight.sample(now);
         // A latency that stays when the flight is halved is not of this connection's making.
-        let stayed = self.last.replace((sample, flight)).is_none_or(|(before, _)| {
+        let stayed = self.last.replace((sample, flight)).is_some_and(|(before, _)| {
             commands * 2 <= before.commands && latency * 10 >= before.latency * 9
         });
-        self.base = latency.min(if stayed || commands == 1 { LONGEST_LINK } else { self.base });
+        self.base = latency.min(if stayed { LONGEST_LINK } else { self.base });
         Some(latency)
     }
 
@@ -98,7 +103,9 @@ impl Pacing {
         let each = |Sample { latency, commands }| {
             latency.saturating_sub(self.base).max(latency / 8).as_secs_f64() / commands as f64
         };
-        let measured = self.samples().map(each).reduce(f64::min).unwrap_or_default();
+        // One slow flight may have met a pause, but not when the server has long been behind.
+        let pick = if self.has_lasted(now, timeout) { f64::max } else { f64::min };
+        let measured = self.samples().map(each).reduce(pick).unwrap_or_default();
         let so_far = self.timed.map_or(0.0, |timed| each(timed.sample(now)));
         let room = self.target(timeout) - self.base;
         !self.is_on() || measured.max(so_far) * commands as f64 <= room.as_secs_f64()
@@ -109,8 +116,11 @@ impl Pacing {
     pub(super) fn sheds(&self, now: Instant, deadline: Instant, timeout: Duration) -> bool {
         let latency = self.samples().map(|sample| sample.latency).min().unwrap_or_default();
         let needed = latency + latency.saturating_sub(self.base) / 2;
-        self.on_since.is_some_and(|since| now - since >= timeout)
-            && deadline < now + needed.min(timeout / 2)
+        self.has_lasted(now, timeout) && deadline < now + needed.min(timeout / 2)
+    }
+
+    fn has_lasted(&self, now: Instant, time: Duration) -> bool {
+        self.on_since.is_some_and(|since| now - since >= time)
     }
 
     /// The last two that did not overlap.

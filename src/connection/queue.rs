@@ -19,6 +19,9 @@ use crate::{Config, Error, ErrorKind};
 /// Bytes that are taken for one write. What is taken can no longer be recalled.
 pub(super) const WRITE_SIZE: usize = 128 << 10;
 
+/// Bookkeeping for so many batches is kept however few there are.
+const KEPT: usize = 1024;
+
 pub(crate) const NOT_ANSWERING: &str = "the server is not answering earlier commands";
 const DIALLING: &str = "still connecting";
 const OVERLOADED: &str = "the server is too far behind to answer in time, so this was not sent";
@@ -51,6 +54,8 @@ pub(super) struct Queue {
     pub(super) logging_in: bool,
     pub(super) parked: bool,
     pub(super) failed_dials: u64,
+    /// The last socket led to Dragonfly.
+    pub(super) met_dragonfly: bool,
     /// Present while the connection's task sleeps.
     pub(super) driver: Option<Waker>,
     /// Commands ever handed to the driver.
@@ -86,6 +91,7 @@ impl Queue {
             logging_in: false,
             parked: false,
             failed_dials: 0,
+            met_dragonfly: false,
             driver: None,
             flushed: 0,
             waiters: Waiters::default(),
@@ -156,7 +162,7 @@ impl Queue {
         waker: Option<&Waker>,
         fill: impl FnOnce(&mut BatchWriter<'_>),
     ) -> usize {
-        let waiter = self.waiters.add(WaiterState::Sent, waker);
+        let waiter = self.waiters.add(WaiterState::Sent(self.wire.socket), waker);
         self.wire.append(waiter, options, fill);
         waiter
     }
@@ -259,7 +265,7 @@ impl Queue {
                         return;
                     }
                     let Some(mut batch) = self.outbox.remove(place) else { return };
-                    self.waiters.get(place.1).state = WaiterState::Sent;
+                    self.waiters.get(place.1).state = WaiterState::Sent(self.wire.socket);
                     self.wire.append(place.1, &options, |writer| batch.move_into(writer));
                     continue;
                 }
@@ -331,14 +337,24 @@ impl Queue {
         let left = self.waiters.abandon(waiter);
         let unsent = match left.state {
             WaiterState::InOutbox(sequence) => self.outbox.remove((sequence, waiter)),
-            WaiterState::Sent => {
-                self.draining.iter_mut().chain([&mut self.wire]).for_each(Wire::note_departure);
+            WaiterState::Sent(socket) => {
+                let wires = self.draining.iter_mut().chain([&mut self.wire]);
+                wires.filter(|wire| wire.socket == socket).for_each(Wire::note_departure);
                 self.give_up_if_closing();
                 None
             }
             WaiterState::Answered | WaiterState::Left => None,
         };
         (left, unsent)
+    }
+
+    /// Frees the bookkeeping that a burst has left behind.
+    pub(super) fn shrink(&mut self) {
+        let kept = KEPT.max(self.waiters.len() * 4);
+        if self.waiters.vacancies() > kept {
+            self.waiters.shrink_to(kept);
+            self.wire.shrink_to(kept);
+        }
     }
 
     /// Whether a caller still waits for a reply on the socket.

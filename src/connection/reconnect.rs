@@ -30,19 +30,19 @@ const PROVEN: Duration = Duration::from_secs(1);
 type Dialled = (Transport, ServerHello);
 
 /// Ends the connection when its task goes, as it also does when the runtime shuts down.
-pub(super) struct EndOnDrop(pub(super) Arc<Shared>);
+struct EndOnDrop {
+    shared: Arc<Shared>,
+    has_finished: bool,
+}
 
 impl Drop for EndOnDrop {
     fn drop(&mut self) {
-        self.0.update(|queue, callers| {
+        self.shared.update(|queue, callers| {
             let cause = match &queue.state {
-                ConnectionState::Down(cause) if self.0.kind == ConnectionKind::Exclusive => {
+                ConnectionState::Down(cause) if self.shared.kind == ConnectionKind::Exclusive => {
                     cause.clone()
                 }
-                ConnectionState::Dialling if self.0.kind == ConnectionKind::Exclusive => {
-                    queue::closed()
-                }
-                _ if queue.close_request == Some(CloseRequest::Retire) => queue::closed(),
+                _ if self.has_finished => queue::closed(),
                 _ => runtime_is_gone(),
             };
             queue.close_wire(&cause, u64::MAX, callers);
@@ -57,8 +57,16 @@ pub(crate) fn runtime_is_gone() -> Error {
     Error::new(ErrorKind::Usage, message)
 }
 
-pub(super) async fn run(life: EndOnDrop) {
-    let shared = &life.0;
+pub(super) fn spawn(shared: &Arc<Shared>) {
+    let life = EndOnDrop { shared: shared.clone(), has_finished: false };
+    shared.connector.runtime.spawn(async move {
+        let mut life = life;
+        run(&life.shared).await;
+        life.has_finished = true;
+    });
+}
+
+async fn run(shared: &Arc<Shared>) {
     let (mut failures, mut successor) = (0_u32, None);
     loop {
         let dialled = match successor.take() {
@@ -151,6 +159,7 @@ async fn serve(shared: &Arc<Shared>, socket: Transport, hello: ServerHello) -> O
     let mut driver = Driver::new(shared, socket, &hello);
     shared.update(|queue, _| {
         queue.wire.open(&hello);
+        queue.met_dragonfly = hello.dragonfly;
         queue.state = ConnectionState::Open(hello.clone());
     });
     tracing::debug!(node = %shared.address, "connected");

@@ -88,6 +88,7 @@ pub(super) struct Shared {
     pub(super) address: Address,
     pub(super) kind: ConnectionKind,
     pub(super) connector: Connector,
+    pub(super) runtime_id: tokio::runtime::Id,
     pub(super) listener: Arc<dyn Listener>,
     pub(super) round_trip: Arc<RoundTrip>,
     pub(super) queue: Mutex<Queue>,
@@ -96,8 +97,6 @@ pub(super) struct Shared {
     pub(super) responsive: AtomicBool,
     /// A write whose caller has left may be unanswered.
     pub(super) overdue: AtomicBool,
-    /// A call has come from another runtime than the connection's.
-    pub(super) has_foreign_callers: AtomicBool,
     /// Tells callers that what the queue refused may now be taken, or never will.
     pub(super) changed: Notify,
     /// Tells the task, between sockets, that a caller is waiting.

@@ -7,12 +7,15 @@ use bytes::Bytes;
 
 use super::batch::{BatchError, BatchReply};
 use super::write_order::Sequence;
+use crate::topology::Id;
 
 /// Unlike in a slab, a vacant place keeps its empty waiter, which spares each call two moves of one.
 #[derive(Default)]
 pub(super) struct Waiters {
     places: Vec<Waiter>,
-    vacant: Vec<usize>,
+    /// The vacant places before `kept`, which are used first, and the others.
+    vacant: [Vec<usize>; 2],
+    kept: usize,
 }
 
 #[derive(Default)]
@@ -25,7 +28,8 @@ pub(super) struct Waiter {
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum WaiterState {
     InOutbox(Sequence),
-    Sent,
+    /// On this socket.
+    Sent(Id),
     Answered,
     /// The caller has left. The place is vacant, or will be once its batch is no longer in flight.
     #[default]
@@ -35,7 +39,7 @@ pub(super) enum WaiterState {
 impl Waiters {
     #[inline]
     pub(super) fn add(&mut self, state: WaiterState, waker: Option<&Waker>) -> usize {
-        let key = self.vacant.pop().unwrap_or_else(|| {
+        let key = self.vacant.iter_mut().find_map(Vec::pop).unwrap_or_else(|| {
             self.places.push(Waiter::default());
             self.places.len() - 1
         });
@@ -46,7 +50,7 @@ impl Waiters {
 
     #[inline]
     pub(super) fn len(&self) -> usize {
-        self.places.len() - self.vacant.len()
+        self.places.len() - self.vacancies()
     }
 
     #[inline]
@@ -55,7 +59,7 @@ impl Waiters {
     }
 
     pub(super) fn is_sent(&self, key: usize) -> bool {
-        self.places[key].state == WaiterState::Sent
+        matches!(self.places[key].state, WaiterState::Sent(_))
     }
 
     /// Completes the answer. The caller is added to `callers`, to be woken outside the lock.
@@ -68,7 +72,7 @@ impl Waiters {
     ) {
         let waiter = &mut self.places[key];
         if waiter.state == WaiterState::Left {
-            return self.vacant.push(key);
+            return self.vacate(key);
         }
         waiter.state = WaiterState::Answered;
         if error.is_some() {
@@ -91,8 +95,9 @@ impl Waiters {
             return None;
         }
         (*state, answer.run) = (WaiterState::Left, None);
-        self.vacant.push(key);
-        answer.frames.pop()
+        let frame = answer.frames.pop();
+        self.vacate(key);
+        frame
     }
 
     #[inline]
@@ -100,8 +105,9 @@ impl Waiters {
         let waiter = &mut self.places[key];
         if waiter.state == WaiterState::Answered {
             waiter.state = WaiterState::Left;
-            self.vacant.push(key);
-            return Some(mem::take(&mut waiter.answer));
+            let answer = mem::take(&mut waiter.answer);
+            self.vacate(key);
+            return Some(answer);
         }
         if !waiter.waker.as_ref().is_some_and(|known| known.will_wake(waker)) {
             waiter.waker = Some(waker.clone());
@@ -112,20 +118,31 @@ impl Waiters {
     /// Takes the caller's part out.
     pub(super) fn abandon(&mut self, key: usize) -> Waiter {
         if !self.is_sent(key) {
-            self.vacant.push(key);
+            self.vacate(key);
         }
         mem::take(&mut self.places[key])
     }
 
-    /// Frees the vacant places after the last that is taken, if there are more than `kept`.
+    #[inline]
+    fn vacate(&mut self, key: usize) {
+        self.vacant[usize::from(key >= self.kept)].push(key);
+    }
+
+    #[inline]
+    pub(super) fn vacancies(&self) -> usize {
+        self.vacant[0].len() + self.vacant[1].len()
+    }
+
+    /// Frees the vacant places after the last that is taken. Those after the first `kept` are
+    /// avoided from now on, so that the next call can free them.
     pub(super) fn shrink_to(&mut self, kept: usize) {
-        if self.vacant.len() > kept {
-            self.vacant.sort_unstable();
-            while self.vacant.pop_if(|last| *last + 1 == self.places.len()).is_some() {
-                self.places.pop();
-            }
-            self.places.shrink_to_fit();
-            self.vacant.shrink_to_fit();
+        let mut vacant = mem::take(&mut self.vacant).concat();
+        vacant.sort_unstable();
+        while vacant.pop_if(|last| *last + 1 == self.places.len()).is_some() {
+            self.places.pop();
         }
+        self.places.shrink_to_fit();
+        self.kept = kept;
+        vacant.into_iter().for_each(|key| self.vacate(key));
     }
 }

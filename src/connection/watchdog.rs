@@ -21,9 +21,6 @@ use crate::{Error, ErrorKind, Result};
 /// How long an unused exclusive connection is kept for its next caller.
 const PARKING: Duration = Duration::from_secs(30);
 
-/// Bookkeeping for more batches than this is freed when the connection falls idle.
-const KEPT: usize = 1024;
-
 /// What a socket has taken may still be crossing a link as slow as this, in bytes a second.
 const SLOW_LINK: f64 = 500_000.0;
 
@@ -156,8 +153,6 @@ impl Watchdog {
             }
         } else if queue.wire.load() == 0 {
             if silence >= self.ping_after {
-                queue.wire.shrink_to(KEPT);
-                queue.waiters.shrink_to(KEPT);
                 self.progress = now;
                 let options = SendOptions::internal(now, Identity::UNKNOWN);
                 self.ping.iter().for_each(|ping| queue.wire.append_own(ping, &options));

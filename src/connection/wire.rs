@@ -109,6 +109,7 @@ impl Wire {
 
     pub(super) fn open(&mut self, hello: &ServerHello) {
         (self.socket, self.run, self.readonly) = (hello.socket, hello.run_id(), hello.readonly);
+        self.pacing = Pacing::new(hello.round_trip);
         let can_be_killed = hello.run_id() != hello.socket && !hello.fragile;
         self.remote = (hello.client_id.filter(|_| can_be_killed))
             .map(|client_id| RemoteSocket { process: hello.run_id(), client_id });
@@ -246,7 +247,8 @@ impl Wire {
         };
         let (key, end, size) = (oldest.waiter, oldest.end, oldest.size);
         self.answered += 1;
-        let mut waiter = key.map(|key| waiters.get(key)).filter(|it| it.state == WaiterState::Sent);
+        let mut waiter =
+            key.map(|key| waiters.get(key)).filter(|it| matches!(it.state, WaiterState::Sent(_)));
         while self.keys.front().is_some_and(|key| key.reply == self.answered) {
             if self.entered > 0 || matches!(frame.first(), Some(b'-' | b'!')) {
                 self.settle_key(&frame, waiter.as_deref_mut());

@@ -138,6 +138,10 @@ impl Node {
         self.control.signals.request_refresh();
     }
 
+    pub(crate) fn is_excluded(&self) -> bool {
+        self.excluded.load(Relaxed)
+    }
+
     #[inline]
     pub(crate) fn fresh_through(&self) -> u64 {
         self.fresh_through.load(SeqCst)

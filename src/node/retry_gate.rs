@@ -6,7 +6,7 @@ use std::future::pending;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::Address;
@@ -55,6 +55,12 @@ impl RetryGates {
 impl RetryGate {
     pub(crate) fn open(&self) {
         self.opened.cancel();
+    }
+
+    /// Completes when the gate opens, or after a pause that grows with the caller's own `tries`. It
+    /// is for a call that may block, whose success would come too late to open the gate for others.
+    pub(crate) async fn pass_alone(&self, tries: u32) {
+        self.opened.run_until_cancelled(sleep(Backoff::SERVER.pause(tries))).await;
     }
 
     /// Completes when the gate opens or it is the caller's turn. A turn after `latest` is passed on.

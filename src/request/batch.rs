@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::route::Route;
 use crate::command::{Flags, Request};
 use crate::connection::{
-    BatchWriter, KeyHash, OnStall, Routing, SendOptions, Sequence, WriteOrder,
+    BatchReply, BatchWriter, KeyHash, OnStall, Routing, SendOptions, Sequence, WriteOrder,
 };
 use crate::node::Target;
 use crate::time::after;
@@ -55,6 +55,18 @@ impl NodeBatch {
         };
         self.units.push(unit);
         self.on_stall = self.on_stall.max(on_stall);
+    }
+
+    /// Takes out the replies to the `prelude` commands that went ahead of its units.
+    #[inline]
+    pub(super) fn without_prelude(&self, prelude: usize, mut reply: BatchReply) -> BatchReply {
+        if prelude > 0 {
+            let last = reply.frames.drain(..prelude.min(reply.frames.len())).next_back();
+            if let (Some(frame), [_]) = (last, &self.units[..]) {
+                _ = self.evidence.set(frame);
+            }
+        }
+        reply
     }
 }
 
@@ -132,7 +144,6 @@ pub(super) fn ordered_keys<'a>(
     order: &'a WriteOrder,
     request: &'a Request,
 ) -> impl Iterator<Item = KeyHash> {
-    let is_ordered = request.flags.contains(Flags::WRITE) && request.block().is_none();
-    let count = if is_ordered { request.keys.len() } else { 0 };
+    let count = if request.flags.contains(Flags::WRITE) { request.keys.len() } else { 0 };
     request.keys[..count].iter().map(|key| order.hash(request.args.get(*key)))
 }

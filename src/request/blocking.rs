@@ -37,7 +37,9 @@ pub(super) async fn send_blocking(out: Outgoing<'_>, prelude: &[Args]) -> Result
     let until = after(now, out.router.config().stall_timeout).min(plan.deadline);
     let lease = match Lease::take(&out.batch.target, until).await {
         Ok(lease) => lease,
-        Err(cause) if until < limit => return Ok(BatchReply::failed(BatchError::Recalled(cause))),
+        Err(cause) if until < limit && !out.router.config().fail_fast => {
+            return Ok(BatchReply::failed(BatchError::Recalled(cause)));
+        }
         Err(cause) => return Ok(BatchReply::failed(BatchError::Shed(cause))),
     };
     let connection = lease.connection();
@@ -48,11 +50,10 @@ pub(super) async fn send_blocking(out: Outgoing<'_>, prelude: &[Args]) -> Result
     let reply = out.submit(connection, prelude, None)?;
     let mut reply = out.follow_primary(connection, reply).await;
     out.note_written_server(connection);
-    let dragonfly = connection.open_hello().is_some_and(|hello| hello.dragonfly);
     if is_wait && let Err(error) = check_written_servers(out, connection) {
         reply.frames.truncate(prelude.len());
         reply.error = Some(BatchError::Garbled(error));
-    } else if dragonfly && out.batch.units.len() == 1 {
+    } else if connection.met_dragonfly() && out.batch.units.len() == 1 {
         // Redis tells a blocked client that it is no longer the primary. Dragonfly answers nil
         // after REPLTAKEOVER.
         let is_nil = |frame| Reader::new(frame).nil().unwrap_or(false);

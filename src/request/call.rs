@@ -29,11 +29,11 @@ pub(crate) struct Call<'a> {
 
 enum CallState<'a> {
     Unsent,
-    Sent(InFlight),
+    Sent(SentCall),
     HandedOver(BoxFuture<'a, Result<Bytes>>),
 }
 
-struct InFlight {
+struct SentCall {
     reply: ReplyFuture,
     started: Instant,
     sequence: Option<Sequence>,
@@ -57,7 +57,7 @@ impl<'a> Call<'a> {
 
     /// Queues the command if it is an ordinary one.
     #[inline]
-    fn send(&mut self, waker: &Waker) -> Option<InFlight> {
+    fn send(&mut self, waker: &Waker) -> Option<SentCall> {
         let (router, request) = (self.router, &mut self.request);
         if !is_ordinary(router, request) {
             return None;
@@ -84,7 +84,7 @@ impl<'a> Call<'a> {
         let (reply, is_noted) =
             first_send(router, target, &options, Some(waker), [&*request].into_iter());
         let doubts_absence = router.doubts_absence(&table, on_replica);
-        Some(InFlight { reply, started, sequence, is_noted, on_replica, on_stall, doubts_absence })
+        Some(SentCall { reply, started, sequence, is_noted, on_replica, on_stall, doubts_absence })
     }
 
     /// Waits for a first attempt that has not succeeded so far, and leaves the rest to a job.

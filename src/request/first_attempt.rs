@@ -9,6 +9,7 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::batch::{NodeBatch, NodeBatches, ordered_keys, send_options, write_request};
+use super::in_flight::InFlight;
 use super::job::{FirstAttempt, Job, operation};
 use super::retry::is_final;
 use super::route::{Route, Router};
@@ -97,28 +98,29 @@ pub(crate) async fn run_pipeline(
     };
     let _token = router.dispatcher.jobs.token();
     let sequence = writes.then(|| router.registry().write_order().next_sequence());
-    let send = |batch: NodeBatch| {
+    let (mut in_flight, mut are_noted) = (InFlight::default(), true);
+    let mut replies = Vec::with_capacity(batches.len());
+    for batch in batches {
         let NodeBatch { target, on_stall, routing, units, .. } = &batch;
         let options = send_options(target, (started, timeout), *on_stall, *routing, sequence);
-        let sent =
+        let (reply, is_noted) =
             first_send(router, target, &options, None, units.iter().map(|&at| &requests[at]));
-        (batch, sent)
-    };
-    let sent: Vec<_> = batches.into_iter().map(send).collect();
-    let (mut replies, mut finished, mut are_noted) = (Vec::with_capacity(sent.len()), 0, true);
-    for (batch, (reply, is_noted)) in sent {
-        let reply = reply.await;
-        let doubts_absence = router.doubts_absence(&router.registry().table(), batch.on_replica);
-        finished += reply.frames.iter().filter(|frame| is_final(frame, doubts_absence)).count();
         are_noted &= is_noted;
-        replies.push((batch, reply));
+        in_flight.add(batch, 0, reply);
     }
-    if finished < requests.len() || !are_noted {
-        let first = FirstAttempt { started, sequence, replies };
-        return Box::pin(Job::new(router, requests, Some(first)).run()).await;
+    while let Some((batch, reply)) = in_flight.next().await {
+        let doubts_absence = router.doubts_absence(&router.registry().table(), batch.on_replica);
+        let finished = reply.frames.iter().filter(|frame| is_final(frame, doubts_absence)).count();
+        let is_done = finished == batch.units.len() && are_noted;
+        replies.push((batch, reply));
+        if !is_done {
+            in_flight.answered = replies;
+            let first = FirstAttempt { started, sequence, in_flight };
+            return Box::pin(Job::new(router, requests, Some(first)).run()).await;
+        }
     }
 
-    let mut results = vec![Ok(Bytes::new()); if replies.len() == 1 { 0 } else { finished }];
+    let mut results = vec![Ok(Bytes::new()); if replies.len() == 1 { 0 } else { requests.len() }];
     for (batch, reply) in replies {
         if !batch.on_replica {
             batch.units.iter().for_each(|&index| router.dispatcher.wrote(&requests[index]));

@@ -7,29 +7,30 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use foldhash::HashSet;
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
-use smallvec::SmallVec;
 use tokio::task::coop;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::batch::{NodeBatch, ordered_keys};
 use super::importers::{importers, spans_all_keys};
+use super::in_flight::InFlight;
+use super::pause::{Pause, may_go_on};
 use super::plan::Plan;
-use super::retry::{explain_timeout, timed_out};
+use super::retry::explain_timeout;
 use super::round::next_round;
 use super::route::Router;
 use super::scope::{Destination, ReadTarget, ReplicaPolicy};
-use super::send::send;
+use super::send::send_all;
 use super::settle::settle;
-use super::submit::Outgoing;
 use super::xread::{newest_entry, pin_stream_end, stream_ends};
 use crate::command::{Flags, Request};
 use crate::connection::{BatchReply, OnStall, Sequence};
-use crate::node::{Node, Obstacle, RetryGate, Target};
+use crate::node::{Node, Obstacle, Target};
 use crate::scan::CursorOwner;
 use crate::telemetry::CallSpan;
-use crate::time::{Backoff, after};
+use crate::time::after;
 use crate::topology::Identity;
 use crate::{Error, ErrorKind, Outcome, Result};
 
@@ -38,7 +39,7 @@ pub(crate) struct FirstAttempt {
     pub(super) started: Instant,
     pub(super) sequence: Option<Sequence>,
     /// Each request is a unit, with the same index.
-    pub(super) replies: Vec<(NodeBatch, BatchReply)>,
+    pub(super) in_flight: InFlight,
 }
 
 impl FirstAttempt {
@@ -53,7 +54,9 @@ impl FirstAttempt {
         let identity = router.registry().table().identity_at(node.address());
         let target = Target::named(node, identity.unwrap_or(Identity::NOBODY));
         let batch = NodeBatch { units: vec![0], on_stall, ..NodeBatch::new(target, on_replica) };
-        Self { started, sequence: None, replies: vec![(batch, reply)] }
+        let mut in_flight = InFlight::default();
+        in_flight.answered.push((batch, reply));
+        Self { started, sequence: None, in_flight }
     }
 }
 
@@ -62,12 +65,8 @@ pub(crate) struct Job<'a> {
     plan: Plan<'a>,
     /// The requests go between MULTI and EXEC.
     atomic: bool,
-    first: Option<FirstAttempt>,
-    /// What the last round met, if the next has to wait.
-    obstacle: Option<Obstacle>,
-    /// Where it last waited.
-    gate: Option<Arc<RetryGate>>,
-    pauses: u32,
+    first: Option<Box<FirstAttempt>>,
+    pause: Pause,
     span: CallSpan,
 }
 
@@ -92,16 +91,8 @@ impl<'a> Job<'a> {
         }
         let next = || is_ordered.then(|| router.registry().write_order().next_sequence());
         plan.sequence = first.as_ref().map_or_else(next, |first| first.sequence);
-        Self {
-            router,
-            plan,
-            atomic: false,
-            first,
-            obstacle: None,
-            gate: None,
-            pauses: 0,
-            span: CallSpan::none(),
-        }
+        let (first, pause) = (first.map(Box::new), Pause::default());
+        Self { router, plan, atomic: false, first, pause, span: CallSpan::none() }
     }
 
     /// Makes it a transaction, whose one result is EXEC's. No request may have a local reply.
@@ -146,26 +137,36 @@ impl<'a> Job<'a> {
     }
 
     async fn work(&mut self) -> Vec<Result<Bytes>> {
-        let was_sent = self.first.is_some();
-        if let Some(first) = self.first.take() {
+        if let Some(mut first) = self.first.take() {
             self.plan.add_sent(self.router.scope, &self.router.registry().table());
-            for (batch, reply) in first.replies {
-                self.settle(&batch, reply).await;
-            }
-            self.review_gate(false);
+            let again = Box::pin(self.settle_round(&mut first.in_flight, Vec::new())).await;
+            drop(first);
+            self.send_again(again).await;
         } else if let Err(error) = self.prepare().await {
             let named = |request: &Request| Err(error.clone().with_command(&request.name()));
             return match self.atomic {
                 true => vec![Err(error.with_command("EXEC"))],
                 false => self.plan.requests.iter().map(named).collect(),
             };
+        } else {
+            let todo = (0..self.plan.units.len()).filter(|&unit| self.is_open(unit)).collect();
+            self.run_rounds(todo, 0).await;
         }
-        let order = self.router.registry().write_order();
-        let is_open = |plan: &Plan<'_>, unit: usize| plan.units[unit].result.is_none();
-        let mut todo: VecDeque<_> =
-            (0..self.plan.units.len()).filter(|&unit| is_open(&self.plan, unit)).collect();
-        // How many units, at the front of `todo`, have come back from a round.
-        let (mut returned, mut is_first) = (if was_sent { todo.len() } else { 0 }, !was_sent);
+        self.plan.results()
+    }
+
+    fn is_open(&self, unit: usize) -> bool {
+        self.plan.units[unit].result.is_none()
+    }
+
+    fn send_again(&mut self, units: Vec<usize>) -> BoxFuture<'_, ()> {
+        let returned = units.len();
+        Box::pin(self.run_rounds(units.into(), returned))
+    }
+
+    /// Gives each unit of `todo` a result. The first `returned` have come back from a round.
+    async fn run_rounds(&mut self, mut todo: VecDeque<usize>, mut returned: usize) {
+        let (order, mut is_first) = (self.router.registry().write_order(), returned == 0);
         while !todo.is_empty() {
             if let Err(why) = self.wait_for_turn(&mut todo, returned).await {
                 todo.into_iter().for_each(|unit| self.give_up(unit, &why));
@@ -175,35 +176,60 @@ impl<'a> Job<'a> {
             let mut again = Vec::new();
             for (unit, cause) in round.unroutable {
                 self.set_aside(unit, cause);
-                again.extend(is_open(&self.plan, unit).then_some(unit));
+                again.extend(self.is_open(unit).then_some(unit));
             }
             let unsent = todo.iter().take(if take(&mut is_first) { usize::MAX } else { 0 });
             self.plan.hold(order, again.iter().chain(unsent).copied());
-            let batches = Vec::from(round.batches);
-            let replies = self.send_all(&batches).await;
-            let mut was_tried = false;
-            for (batch, reply) in batches.iter().zip(replies) {
-                was_tried |= reply.run.is_some();
-                self.settle(batch, reply).await;
-                again.extend(batch.units.iter().filter(|&&unit| is_open(&self.plan, unit)));
-            }
-            self.review_gate(was_tried);
-            again.sort_unstable();
+            let mut in_flight = InFlight::default();
+            send_all(self.router, &mut self.plan, round.batches.into(), &mut in_flight).await;
+            let again = self.settle_round(&mut in_flight, again).await;
             returned = again.len();
             again.into_iter().rev().for_each(|unit| todo.push_front(unit));
         }
-        self.plan.results()
     }
 
-    async fn send_all(&mut self, batches: &[NodeBatch]) -> SmallVec<[BatchReply; 1]> {
-        let router = self.router;
-        if let [batch] = batches {
-            let hold = self.plan.take_holds(&batch.units);
-            return [send(Outgoing { router, plan: &self.plan, batch }, hold).await].into();
+    /// Settles each batch as it is answered, and adds to the units that have to be sent `again`.
+    async fn settle_round(
+        &mut self,
+        in_flight: &mut InFlight,
+        mut again: Vec<usize>,
+    ) -> Vec<usize> {
+        let (registry, mut has_answered) = (self.router.registry(), false);
+        while let Some((batch, reply)) = in_flight.next().await {
+            has_answered |= reply.run.is_some();
+            self.span.reached(batch.target.node.address());
+            let obstacle = settle(self.router, &mut self.plan, &batch, reply).await;
+            self.pause.obstacle = obstacle.or(self.pause.obstacle.take());
+            again.extend(batch.units.iter().filter(|&&unit| self.is_open(unit)));
+            if !again.is_empty() && !in_flight.is_empty() {
+                Box::pin(self.leave_stragglers(in_flight, &mut again, has_answered)).await;
+            }
         }
-        let holds = Vec::from_iter(batches.iter().map(|it| self.plan.take_holds(&it.units)));
-        let send = |(batch, hold)| send(Outgoing { router, plan: &self.plan, batch }, hold);
-        join_all(batches.iter().zip(holds).map(send)).await.into()
+        self.pause.end_round(registry, has_answered);
+        again.sort_unstable();
+        again
+    }
+
+    /// Unless another reply comes soon, finishes the units of other slots without waiting for it.
+    /// They hold up later writes to their keys, which a silent shard must not do to a healthy one.
+    async fn leave_stragglers(
+        &mut self,
+        in_flight: &mut InFlight,
+        again: &mut Vec<usize>,
+        has_answered: bool,
+    ) {
+        let soon = self.plan.started.elapsed().min(self.router.config().stall_timeout);
+        if let Ok(next) = timeout(soon, in_flight.next()).await {
+            return in_flight.answered.extend(next);
+        }
+        let slot = |unit: usize| self.plan.units[unit].slot;
+        let busy: HashSet<_> = in_flight.units().map(slot).collect();
+        again.sort_unstable();
+        let free = Vec::from_iter(again.extract_if(.., |unit| !busy.contains(&slot(*unit))));
+        if !free.is_empty() {
+            self.pause.end_round(self.router.registry(), has_answered);
+            self.send_again(free).await;
+        }
     }
 
     /// Plans the units. While that has to wait, so do later writes to the same keys.
@@ -247,14 +273,15 @@ impl<'a> Job<'a> {
             if config.fail_fast && !registry.is_closed() {
                 return Err(cause);
             }
-            self.gate = Some(registry.retry_gate(Obstacle::NoRoute, 1));
+            let mut pause = Pause::default();
+            pause.obstacle = Some(Obstacle::NoRoute);
+            pause.end_round(registry, false);
             if registry.table().shards().is_empty() {
                 let unroutable = || router.unroutable(&registry.table(), None);
                 let named =
                     |why: Error| if why.kind() == ErrorKind::Closed { why } else { unroutable() };
-                Box::pin(self.pause()).await.map_err(named)?;
+                Box::pin(pause.wait(registry, &self.plan)).await.map_err(named)?;
             }
-            self.gate = None;
         }
         let (plan, mut flags, mut block) = (&mut self.plan, Flags::empty(), Duration::ZERO);
         for request in &mut plan.requests {
@@ -284,6 +311,9 @@ impl<'a> Job<'a> {
         }
         (plan.block_ends, plan.deadline) =
             (after(plan.started, block), after(plan.deadline, block));
+        // It would keep later writes to its keys waiting for as long as it blocks.
+        let blocks = |it: &Request| it.block().is_some() && !it.flags.contains(Flags::CONFIRMS);
+        plan.sequence.take_if(|_| plan.requests.iter().any(blocks));
         let mut importing = Vec::new();
         if matches!(scope.destination, Destination::ByKeys)
             && registry.table().is_clustered()
@@ -300,7 +330,7 @@ impl<'a> Job<'a> {
     /// later write has overtaken. Fails when there is to be no further round.
     async fn wait_for_turn(&mut self, todo: &mut VecDeque<usize>, returned: usize) -> Result<()> {
         if returned == 0 {
-            return self.check();
+            return may_go_on(self.router.registry(), &self.plan);
         }
         Box::pin(async {
             let Plan { units, requests, deadline, .. } = &mut self.plan;
@@ -324,52 +354,13 @@ impl<'a> Job<'a> {
                     todo.push_front(index);
                 }
             }
-            if todo.is_empty() { Ok(()) } else { self.pause().await }
+            if todo.is_empty() {
+                Ok(())
+            } else {
+                self.pause.wait(self.router.registry(), &self.plan).await
+            }
         })
         .await
-    }
-
-    /// Waits at the gate, if the last round met an obstacle.
-    async fn pause(&mut self) -> Result<()> {
-        let Plan { started, deadline, .. } = self.plan;
-        if let Some(gate) = self.gate.as_ref().filter(|_| self.check().is_ok()) {
-            // An attempt that the deadline overtakes would turn a clear refusal into an unknown
-            // outcome, so none starts at the last moment.
-            let latest = deadline - Backoff::CALL.longest.min((deadline - started) / 10);
-            let _ = timeout_at(deadline, gate.pass(latest)).await;
-            if Instant::now() >= latest && !self.router.registry().is_closed() {
-                sleep_until(deadline).await;
-            }
-        }
-        self.check()
-    }
-
-    fn check(&self) -> Result<()> {
-        let Plan { started, deadline, .. } = self.plan;
-        if self.router.registry().is_closed() {
-            return Err(Error::closed());
-        }
-        if Instant::now() >= deadline { Err(timed_out(deadline - started)) } else { Ok(()) }
-    }
-
-    /// Picks the gate to wait at after a round. The last one opens if a server `has_answered`, and
-    /// not with the same obstacle.
-    fn review_gate(&mut self, has_answered: bool) {
-        self.pauses += u32::from(self.obstacle.is_some());
-        let gate = |obstacle| self.router.registry().retry_gate(obstacle, self.pauses);
-        let next = self.obstacle.take().map(gate);
-        if let Some(last) = std::mem::replace(&mut self.gate, next)
-            && has_answered
-            && !self.gate.as_ref().is_some_and(|next| Arc::ptr_eq(next, &last))
-        {
-            last.open();
-        }
-    }
-
-    async fn settle(&mut self, batch: &NodeBatch, reply: BatchReply) {
-        self.span.reached(batch.target.node.address());
-        self.obstacle =
-            settle(self.router, &mut self.plan, batch, reply).await.or(self.obstacle.take());
     }
 
     /// Keeps a unit that has nowhere to go for a later round, unless the caller wants it back.
@@ -381,7 +372,7 @@ impl<'a> Job<'a> {
             return unit.fail(&self.plan.requests, hopeless.unwrap_or(cause));
         }
         unit.retries().cause = Some(cause);
-        self.obstacle = Some(Obstacle::NoRoute);
+        self.pause.obstacle = Some(Obstacle::NoRoute);
     }
 
     /// Ends a unit that was waiting for another attempt, with the most telling error.

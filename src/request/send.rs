@@ -1,10 +1,15 @@
-//! Takes one batch to one server, on the sort of connection that it needs. It does not retry.
+//! Takes a round's batches to their servers, each on the sort of connection that it needs. It does
+//! not retry.
 
 use foldhash::HashSet;
 use futures::future::join_all;
 use tokio::time::{Instant, timeout_at};
 
+use super::batch::NodeBatch;
 use super::blocking::{send_blocking, send_exclusive};
+use super::in_flight::InFlight;
+use super::plan::Plan;
+use super::route::Router;
 use super::script::{needs_evidence, script_exists};
 use super::submit::Outgoing;
 use crate::command::Request;
@@ -12,33 +17,72 @@ use crate::connection::{BatchError, BatchReply, Connection, Hold, NOT_ANSWERING}
 use crate::resp::Args;
 use crate::{Error, ErrorKind, Result};
 
-/// The reply holds the frames of the batch's units and no others.
-pub(super) async fn send(out: Outgoing<'_>, hold: Option<Box<Hold>>) -> BatchReply {
-    let (node, own, prelude) = (&out.batch.target.node, out.router.scope.exclusive(), prelude(out));
-    let shared = match out.plan.cursor_owner {
-        _ if own.is_some() || out.batch.blocks => None,
-        Some(_) => Some(node.steady_connection()),
-        None => Some(node.connection()),
-    };
-    let reply = async {
-        if node.with_overdue_writes(shared).next().is_some() && out.has_effect() {
-            Box::pin(wait_for_overdue_writes(out, shared)).await?;
-        }
-        match (shared, own) {
-            (Some(connection), _) => Ok(out.submit(connection, &prelude, hold)?.await),
-            (None, Some(own)) => Box::pin(send_exclusive(out, own)).await,
-            (None, None) => Box::pin(send_blocking(out, &prelude)).await,
-        }
-    };
-    let mut reply =
-        reply.await.unwrap_or_else(|cause| BatchReply::failed(BatchError::Unsent(cause)));
-    if !prelude.is_empty() {
-        let last = reply.frames.drain(..prelude.len().min(reply.frames.len())).next_back();
-        if let (Some(frame), [_]) = (last, &out.batch.units[..]) {
-            _ = out.batch.evidence.set(frame);
+/// Returns once the batches are on shared connections, and those that need more have their replies.
+pub(super) async fn send_all(
+    router: Router<'_>,
+    plan: &mut Plan<'_>,
+    batches: Vec<NodeBatch>,
+    in_flight: &mut InFlight,
+) {
+    let mut others = Vec::new();
+    for batch in batches {
+        let hold = plan.take_holds(&batch.units);
+        let out = Outgoing { router, plan, batch: &batch };
+        let shared = shared_connection(out);
+        let Some(connection) = shared.filter(|_| !could_overtake(out, shared)) else {
+            others.push((batch, hold));
+            continue;
+        };
+        let prelude = prelude(out);
+        match out.submit(connection, &prelude, hold) {
+            Ok(reply) => in_flight.add(batch, prelude.len(), reply),
+            Err(cause) => in_flight.answered.push((batch, unsent(cause))),
         }
     }
-    reply
+    if !others.is_empty() {
+        let plan = &*plan;
+        let sends = others.into_iter().map(|(batch, hold)| async move {
+            let out = Outgoing { router, plan, batch: &batch };
+            let prelude = prelude(out);
+            let reply = send_with_care(out, &prelude, hold).await.unwrap_or_else(unsent);
+            let reply = batch.without_prelude(prelude.len(), reply);
+            (batch, reply)
+        });
+        in_flight.answered.extend(join_all(sends).await);
+    }
+}
+
+fn unsent(cause: Error) -> BatchReply {
+    BatchReply::failed(BatchError::Unsent(cause))
+}
+
+fn shared_connection<'a>(out: Outgoing<'a>) -> Option<&'a Connection> {
+    let node = &out.batch.target.node;
+    match out.plan.cursor_owner {
+        _ if out.router.scope.exclusive().is_some() || out.batch.blocks => None,
+        Some(_) => Some(node.steady_connection()),
+        None => Some(node.connection()),
+    }
+}
+
+fn could_overtake(out: Outgoing<'_>, shared: Option<&Connection>) -> bool {
+    out.batch.target.node.with_overdue_writes(shared).next().is_some() && out.has_effect()
+}
+
+async fn send_with_care(
+    out: Outgoing<'_>,
+    prelude: &[Args],
+    hold: Option<Box<Hold>>,
+) -> Result<BatchReply> {
+    let shared = shared_connection(out);
+    if could_overtake(out, shared) {
+        wait_for_overdue_writes(out, shared).await?;
+    }
+    match (shared, out.router.scope.exclusive()) {
+        (Some(connection), _) => Ok(out.submit(connection, prelude, hold)?.await),
+        (None, Some(own)) => send_exclusive(out, own).await,
+        (None, None) => send_blocking(out, prelude).await,
+    }
 }
 
 /// Keeps a write from overtaking one that timed out or was cancelled on another connection.

@@ -92,7 +92,7 @@ impl<'a> Outgoing<'a> {
             if unit.atomic {
                 writer.push(&EXEC);
             }
-            if self.plan.sequence.is_some() && !self.batch.blocks {
+            if self.plan.sequence.is_some() {
                 let keys = requests.iter().flat_map(|request| ordered_keys(order, request));
                 keys.for_each(|key| writer.mark_key(key));
             }

@@ -21,7 +21,6 @@ pub(crate) struct KeyPermit<'a> {
 }
 
 impl KeyQueues {
-    /// Joins the queue for `key`. If there is none, starts one only for a caller that has `lost`.
     /// Joins the queue of a `watched` key, or else starts one for the key that was `contended`.
     pub(crate) fn join<'k>(
         &self,
@@ -36,18 +35,25 @@ impl KeyQueues {
 }
 
 impl KeyPermit<'_> {
+    /// Completes at the front of the queue, where the caller stays until this is dropped.
     pub(crate) async fn wait(&mut self) {
         if let Some(queue) = self.queue.clone() {
             self.permit = queue.acquire_owned().await.ok();
         }
     }
 
-    /// Lets everybody go unless its key is among those that a commit has `written`. Tasks that only
+    /// Lets everybody go if a commit has `written` other keys than its own. Tasks that only
     /// read a key do not compete for it.
     pub(crate) fn review(&self, written: &HashSet<Vec<u8>>) {
-        if self.permit.is_some() && !written.contains(&self.key) {
+        let only_reads = !written.is_empty() && !written.contains(&self.key);
+        if only_reads && self.permit.is_some() && !self.is_void() {
             self.turns.0.lock().remove(&self.key).into_iter().for_each(|queue| queue.close());
         }
+    }
+
+    /// Whether its queue has been dissolved.
+    pub(crate) fn is_void(&self) -> bool {
+        self.queue.as_ref().is_none_or(|queue| queue.is_closed())
     }
 }
 

@@ -141,6 +141,7 @@ impl<'a> WatchLoop<'a> {
         }
         let lost = cause.as_ref().is_some_and(|cause| cause.kind() == ErrorKind::Conflict);
         let contended = self.watch.keys().filter(|key| lost && self.written.contains(*key)).min();
+        self.turn.take_if(|turn| turn.is_void());
         let turn = self.turn.is_none().then(|| self.queues.join(self.watch.keys(), contended));
         if let Some(turn) = turn.flatten() {
             let _ = timeout_at(self.deadline, self.turn.insert(turn).wait()).await;

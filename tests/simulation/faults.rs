@@ -134,7 +134,7 @@ pub async fn incident(rng: &mut Rng) {
             });
         }
         (7, Some(replica)) => {
-            cause(format_args!("{replica} crashes"), |world| world.kill(replica));
+            crash(rng, replica).await;
             sleep(time).await;
             replace(rng, shard, replica).await;
         }
@@ -147,7 +147,7 @@ pub async fn incident(rng: &mut Rng) {
             spread_news(some_time(rng, 1_000)).await;
         }
         (9, Some(heir)) => {
-            cause(format_args!("{primary} crashes"), |world| world.kill(primary));
+            crash(rng, primary).await;
             sleep(time).await;
             cause(format_args!("{heir} is promoted"), |world| promote(world, shard, heir));
             spread_news(some_time(rng, 1_000)).await;
@@ -203,19 +203,24 @@ pub async fn spread_news(time: Duration) {
     }
 }
 
-/// Starts a replica in place of a `dead` process, whose address may go to a stranger.
-async fn replace(rng: &mut Rng, shard: usize, dead: usize) {
-    let (host, kind) = world(|world| (world.processes[dead].host, world.kind));
-    let is_reused = rng.bool() && world(|it| !it.processes.iter().any(|it| it.is_stranger));
-    if is_reused {
-        cause(format_args!("a stranger takes the address of {dead}"), |world| {
-            let stranger = world.start(Some(host));
+/// Kills `process`, whose address may then go to a stranger.
+async fn crash(rng: &mut Rng, process: usize) {
+    cause(format_args!("{process} crashes"), |world| world.kill(process));
+    if rng.bool() && world(|it| !it.processes.iter().any(|it| it.is_stranger)) {
+        sleep(some_time(rng, 1_000)).await;
+        cause(format_args!("a stranger takes the address of {process}"), |world| {
+            let stranger = world.start(Some(world.processes[process].host));
             let own = &mut world.processes[stranger];
             own.view = Layout { epoch: 1000, shards: vec![vec![stranger]], ..Layout::default() };
             (own.is_stranger, own.started) = (true, Instant::now() - Duration::from_secs(600));
         });
-        sleep(some_time(rng, 4_000)).await;
     }
+}
+
+/// Starts a replica in place of a `dead` process, at its address if that is still free.
+async fn replace(rng: &mut Rng, shard: usize, dead: usize) {
+    let (host, kind) = world(|world| (world.processes[dead].host, world.kind));
+    let is_reused = world(|world| world.hosts[host].process != dead);
     let new = cause(format_args!("{dead} is replaced"), |world| {
         let new = world.start((!is_reused).then_some(host));
         world.layout.shards[shard].iter_mut().filter(|it| **it == dead).for_each(|it| *it = new);

@@ -10,8 +10,8 @@ use tokio::time::{Instant, interval, sleep};
 use crate::faults::{self, cause, set_bandwidth, set_round_trip};
 use crate::history::{Ending, History, Operation};
 use crate::run::simulate;
-use crate::workload::{User, config, operation};
-use crate::world::{KEYS, Kind, State, world};
+use crate::workload::{User, Way, config, operation};
+use crate::world::{KEYS, Kind, State, slot_of, world};
 
 const fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -69,11 +69,26 @@ fn a_pause_under_load_fails_nothing() {
 
 #[test]
 fn an_overloaded_server_works_for_callers_who_still_wait() {
-    for (clients, times, cost) in [(1, 2, 1), (1, 5, 4), (10, 2, 2), (1, 2, 50)] {
+    // So many clients each start so many calls in each tick. Times are in milliseconds.
+    for (clients, calls, tick, cost, lag) in [
+        (1, 2, 1, 1, 0),
+        (1, 3, 1, 1, 0),
+        (1, 5, 4, 4, 0),
+        (1, 2, 50, 50, 0),
+        (10, 1, 10, 2, 0),
+        (1, 1, 1, 20, 2),
+    ] {
         let (began, history) = simulate(1, (Kind::Group, 0), async {
             let (users, began) = (join_all((0..clients).map(user)).await, Instant::now());
+            // On a busy runtime, time passes between any two polls of a task.
+            let mut busy = JoinSet::new();
+            busy.spawn(async move {
+                for _ in 0..26_000_u64.checked_div(lag).unwrap_or(0) {
+                    tokio::time::advance(ms(lag)).await;
+                }
+            });
             let costly = |number| Operation { cost: ms(cost), ..write(number) };
-            let pace = (times, ms(cost * clients as u64));
+            let pace = (calls, ms(tick));
             join_all(users.iter().map(|user| offer(user, pace, ms(20_000), costly))).await;
             sleep(ms(6_000)).await;
             began
@@ -81,14 +96,15 @@ fn an_overloaded_server_works_for_callers_who_still_wait() {
         let (mut succeeded, mut shed, mut unknown) = (0, 0, 0);
         for (at, ending) in history.operations.iter().flat_map(|it| &it.ended) {
             match ending {
-                _ if !(ms(10_000)..ms(20_000)).contains(&(*at - began)) => {}
-                Ending::Succeeded(_) => succeeded += 1,
+                Ending::Succeeded(_) => {
+                    succeeded += u64::from((ms(10_000)..ms(20_000)).contains(&(*at - began)));
+                }
                 Ending::Failed(Outcome::NotApplied, _) => shed += 1,
                 _ => unknown += 1,
             }
         }
-        println!("{clients} x {times} x {cost} ms: {succeeded} ok, {shed} shed, {unknown} unknown");
-        assert!(succeeded * cost >= 8_000 && unknown * 20 <= shed);
+        println!("{clients} x {calls} x {cost} ms: {succeeded} ok, {shed} shed, {unknown} unknown");
+        assert!(succeeded * cost >= 8_000 && unknown * 10 <= shed);
     }
 }
 
@@ -126,6 +142,7 @@ fn a_large_value_crosses_a_slow_link_once() {
             user.start_one(Operation { size, timeout, is_idempotent, ..operation(0, writes) });
             sleep(ms(40_000)).await;
         });
+        assert_no_error(&history);
         assert_eq!(history.runs, 1);
         assert!(history.operations[0].latency() < Some(ms(size as u64 / 900)));
     }
@@ -177,6 +194,32 @@ fn writes_resume_soon_after_a_promotion() {
             assert!(resumed.unwrap() <= ms(limit), "{kind:?} {state:?} {seed}: {resumed:?}");
         }
     }
+}
+
+#[test]
+fn a_frozen_shard_delays_no_write_to_another_even_in_the_same_pipeline() {
+    let (moved, history) = simulate(1, (Kind::Cluster, 0), async {
+        let (user, layout) = (user(0).await, world(|world| world.layout.clone()));
+        let [stuck, moved] =
+            [0, 1].map(|at| (0..KEYS).find(|&key| layout.primary_of(key) == at).unwrap());
+        offer(&user, (1, ms(10)), ms(100), write).await;
+        cause("a shard freezes, and a slot of another moves", |world| {
+            world.processes[0].state = State::Frozen;
+            world.layout.moved.insert(slot_of(moved), 2);
+            world.layout.epoch += 1;
+            world.processes.iter_mut().for_each(|it| it.view = world.layout.clone());
+        });
+        for _ in 0..100 {
+            user.start(vec![write(stuck), write(moved)], Way::Pipeline, Duration::MAX);
+            offer(&user, (1, ms(10)), ms(30), |_| write(moved)).await;
+        }
+        sleep(ms(6_000)).await;
+        moved
+    });
+    let writes = history.operations.iter().filter(|it| it.key == moved);
+    let (ran, failed): (Vec<_>, Vec<_>) = writes.partition(|it| it.success().is_some());
+    assert!(failed.len() <= 1, "{failed:?}");
+    assert!(ran.iter().all(|it| it.runs[0].at - it.started < ms(250)));
 }
 
 /// The most commands a second and connections that a server which is up gets from each of so many

@@ -120,7 +120,9 @@ impl ClusterSource {
         // A new primary is published without waiting for the probes. The next refresh makes them.
         let hurried = !owners_before.is_empty()
             && self.state.map.owners().any(|(owner, _)| !owners_before.contains(owner));
-        let is_due = reason != Repeat || self.probed.elapsed() >= config.scan_interval;
+        let is_due = reason != Repeat
+            || self.probed.elapsed() >= config.scan_interval
+            || self.registry.table().targets().any(|it| it.node.is_excluded() && !it.leads);
         if config.reads_replicas() && !hurried && is_due {
             self.probed = Instant::now();
             prober.ask(&layout.addresses().cloned().collect::<Vec<_>>()).await;

@@ -6,8 +6,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use keyway::{Client, Outcome, Script, cmd};
 use keyway_testkit::{Cluster, Options, Proxy, Server, eventually, slot_of};
-use tokio::sync::Barrier;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::{connect, start};
 
@@ -15,11 +14,39 @@ use super::{connect, start};
 async fn a_read_that_makes_the_server_hang_up_is_tried_twice() {
     let options = Options::new().redis_or_valkey().config("client-query-buffer-limit", "1mb");
     let server = options.server().await;
-    let redis = connect(server.url(), "").await;
-    let read = redis.mget::<u8>([vec![b'k'; 2 << 20]]).timeout(Duration::from_secs(20));
-    assert_eq!(read.await.unwrap_err().kind(), keyway::ErrorKind::Connection);
-    assert_eq!(redis.incr("n").await.unwrap(), 1);
+    let (redis, is_over) = (connect(server.url(), "").await, Cell::new(false));
+    let read = async {
+        let read = redis.mget::<u8>([vec![b'k'; 2 << 20]]).timeout(Duration::from_secs(20)).await;
+        is_over.set(true);
+        read.unwrap_err().kind()
+    };
+    let write = async |_| {
+        let mut failures = 0;
+        while !is_over.get() {
+            failures += usize::from(redis.incr("n").await.is_err());
+        }
+        failures
+    };
+    let (kind, failures) = tokio::join!(read, join_all((0..8).map(write)));
+    assert_eq!(kind, keyway::ErrorKind::Connection);
+    assert!(failures.iter().all(|count| *count <= 2), "{failures:?}");
+    redis.incr("n").await.unwrap();
     assert_eq!(redis.stats().reconnects, 2);
+}
+
+#[tokio::test]
+async fn blocked_calls_that_lose_their_sockets_do_not_queue_for_a_retry() {
+    let server = Options::new().redis_or_valkey().server().await;
+    let redis = connect(server.url(), "max_leases=1000").await;
+    let pop = |redis: Client| async move {
+        redis.blpop::<(), ()>(["jobs"], Duration::MAX).idempotent().await
+    };
+    // One after another, so many would take longer than `eventually` waits.
+    let _pops = Vec::from_iter((0..600).map(|_| start(pop(redis.clone()))));
+    let all_block = async || server.counter("blocked_clients").await == 600;
+    eventually("they block", all_block).await;
+    server.call(["CLIENT", "KILL", "USER", "default"]).await;
+    eventually("they block again", all_block).await;
 }
 
 #[tokio::test]
@@ -68,24 +95,28 @@ async fn a_pop_that_gets_no_lease_fails_and_names_the_limit() {
 async fn transactions_that_only_read_a_key_overlap_again_after_it_has_changed() {
     let server = Server::start().await;
     let (redis, is_first) = (connect(server.url(), "").await, Cell::new(true));
-    let conflict = redis.watch(["config", "own"], async |tx| {
-        if is_first.replace(false) {
-            server.call(["SET", "config", "new"]).await;
+    let (inside, most_inside, has_lost) = (Cell::new(0), Cell::new(0), Cell::new(false));
+    // Each goes straight on to its next transaction, so that a queue would never run empty.
+    let work = async |own: &str| {
+        let runs = Cell::new(0);
+        for commits in 1..=40 {
+            let commit = redis.watch(["config", own], async |tx| {
+                runs.set(runs.get() + 1);
+                if is_first.replace(false) {
+                    server.call(["SET", "config", "new"]).await;
+                }
+                inside.set(inside.get() + 1);
+                sleep(Duration::from_millis(5)).await;
+                most_inside.set(most_inside.get().max(if commits > 20 { inside.get() } else { 0 }));
+                inside.set(inside.get() - 1);
+                tx.commit(cmd::incr(own)).await
+            });
+            assert_eq!(commit.await.unwrap(), commits);
         }
-        tx.commit(cmd::incr("own")).await
-    });
-    conflict.await.unwrap();
-
-    let everybody = Barrier::new(4);
-    let overlap = async |own: &str| {
-        let commit = redis.watch(["config", own], async |tx| {
-            everybody.wait().await;
-            tx.commit(cmd::incr(own)).await
-        });
-        commit.await.unwrap()
+        has_lost.set(has_lost.get() || runs.get() > 40);
     };
-    let all = timeout(Duration::from_secs(20), join_all(["a", "b", "c", "d"].map(overlap)));
-    assert_eq!(all.await.unwrap(), [1; 4]);
+    join_all(["w", "x", "y", "z"].map(work)).await;
+    assert!(has_lost.get() && most_inside.get() > 1);
 }
 
 #[tokio::test]

@@ -82,7 +82,7 @@ async fn through_a_pause() {
     assert_eq!(pushes.check(&server).await, 0);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn through_a_restart() {
     let server = Server::start().await;
     let redis = connect(server.url(), "").await;
@@ -94,7 +94,7 @@ async fn through_a_restart() {
     assert_eq!(pushes.check(&server).await, 0);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn through_a_crash_and_a_promotion() {
     let group = Group::start(1).await;
     let (redis, heir) = (connect(group.url(), "").await, group.replica(0));
@@ -106,7 +106,7 @@ async fn through_a_crash_and_a_promotion() {
     assert_eq!(pushes.check(&heir).await, 0);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn through_a_slot_move() {
     let cluster = Cluster::start(2, 0).await;
     let (redis, target) = (connect(cluster.url(), "").await, cluster.non_owner(KEY).await);
@@ -121,4 +121,16 @@ async fn through_a_slot_move() {
     tokio::join!(cluster.move_slot(slot_of(KEY), &target), push);
     pushes.start(20);
     assert!(pushes.check(&target).await < 100);
+}
+
+#[tokio::test]
+async fn a_blocked_pipeline_holds_up_no_later_write() {
+    let server = Server::start().await;
+    let redis = connect(server.url(), "lazy=true").await;
+    let worker = redis.clone();
+    let pop = cmd::blpop::<String, String>([KEY], Duration::MAX);
+    let popped = start(async move { worker.pipeline((cmd::del([KEY]), pop)).await });
+    eventually("it blocks", async || server.counter("blocked_clients").await == 1).await;
+    redis.rpush(KEY, ["job"]).await.unwrap();
+    assert_eq!(popped.await.unwrap().unwrap().1.unwrap().1, "job");
 }

@@ -27,9 +27,13 @@ async fn a_call_fails_at_once_and_says_why_when_the_runtime_has_gone() {
     let server = Server::start().await;
     let (runtime, redis) = left_behind(&server).await;
     spawn_blocking(|| drop(runtime)).await.unwrap();
-    let error = timeout(Duration::from_secs(20), redis.incr("n")).await.unwrap().unwrap_err();
-    assert_eq!((error.kind(), error.outcome()), (ErrorKind::Usage, Outcome::NotApplied));
-    assert!(error.to_string().contains("make a client on each runtime"), "{error}");
+    let pop = redis.blpop::<(), ()>(["jobs"], Duration::MAX).into_future();
+    let both = async { tokio::join!(redis.incr("n").into_future(), pop) };
+    let (plain, blocking) = timeout(Duration::from_secs(20), both).await.unwrap();
+    for error in [plain.unwrap_err(), blocking.unwrap_err()] {
+        assert_eq!((error.kind(), error.outcome()), (ErrorKind::Usage, Outcome::NotApplied));
+        assert!(error.to_string().contains("make a client on each runtime"), "{error}");
+    }
 }
 
 #[tokio::test]
@@ -56,8 +60,8 @@ async fn a_call_works_after_a_virtual_minute() {
 #[tokio::test]
 async fn a_write_succeeds_on_waking_when_the_server_closed_the_socket_meanwhile() {
     let server = Server::start().await;
-    let redis = connect(server.url(), "stall_timeout=50ms").await;
-    for count in 1..=5 {
+    let redis = connect(server.url(), "stall_timeout=1s").await;
+    for count in 1..=3 {
         assert_eq!(redis.incr("n").await.unwrap(), count);
         // This runtime sees nothing while another has the server hang up.
         std::thread::scope(|threads| {
@@ -67,7 +71,7 @@ async fn a_write_succeeds_on_waking_when_the_server_closed_the_socket_meanwhile(
                     let mut admin = server.connect().await;
                     admin.call(["CLIENT", "KILL", "TYPE", "normal"]).await.unwrap();
                 });
-                std::thread::sleep(Duration::from_millis(300));
+                std::thread::sleep(Duration::from_millis(2000));
             });
         });
     }

@@ -1,0 +1,49 @@
+//! The batches of one round, which are taken in the order of their replies.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::Poll;
+
+use smallvec::SmallVec;
+
+use super::batch::NodeBatch;
+use crate::connection::{BatchReply, ReplyFuture};
+
+#[derive(Default)]
+pub(super) struct InFlight {
+    /// Each with the number of commands that were sent ahead of its units.
+    awaited: SmallVec<[(NodeBatch, usize, ReplyFuture); 1]>,
+    pub(super) answered: Vec<(NodeBatch, BatchReply)>,
+}
+
+impl InFlight {
+    pub(super) fn add(&mut self, batch: NodeBatch, prelude: usize, reply: ReplyFuture) {
+        self.awaited.push((batch, prelude, reply));
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.awaited.is_empty() && self.answered.is_empty()
+    }
+
+    /// The units that have no reply yet.
+    pub(super) fn units(&self) -> impl Iterator<Item = usize> {
+        self.awaited.iter().flat_map(|(batch, ..)| batch.units.iter().copied())
+    }
+
+    /// It is safe to cancel.
+    pub(super) fn next(&mut self) -> impl Future<Output = Option<(NodeBatch, BatchReply)>> {
+        poll_fn(|cx| {
+            if !self.answered.is_empty() || self.awaited.is_empty() {
+                return Poll::Ready(self.answered.pop());
+            }
+            for place in 0..self.awaited.len() {
+                if let Poll::Ready(reply) = Pin::new(&mut self.awaited[place].2).poll(cx) {
+                    let (batch, prelude, _) = self.awaited.swap_remove(place);
+                    let reply = batch.without_prelude(prelude, reply);
+                    return Poll::Ready(Some((batch, reply)));
+                }
+            }
+            Poll::Pending
+        })
+    }
+}

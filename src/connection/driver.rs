@@ -13,7 +13,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::time::Instant;
 
 use super::dial::{ServerHello, Transport};
-use super::queue::Queue;
+use super::queue::{KEPT, Queue};
 use super::read_buffer::ReadBuffer;
 use super::shared::{ConnectionKind, Shared};
 use super::watchdog::{Watchdog, unresponsive};
@@ -142,6 +142,10 @@ impl<'a> Driver<'a> {
         if now >= self.next_shrink {
             self.next_shrink = now + SHRINK_EVERY;
             queue.shrink();
+            self.replies.shrink_to(KEPT);
+            self.messages.shrink_to(KEPT);
+            self.answered.shrink_to(KEPT);
+            self.handed_back.shrink_to(KEPT);
         }
         let due = self.watchdog.due(self.shared, &queue);
         let awaits_input = is_closing && reads == 0;

@@ -20,7 +20,7 @@ use crate::{Config, Error, ErrorKind};
 pub(super) const WRITE_SIZE: usize = 128 << 10;
 
 /// Bookkeeping for so many batches is kept however few there are.
-const KEPT: usize = 1024;
+pub(super) const KEPT: usize = 1024;
 
 pub(crate) const NOT_ANSWERING: &str = "the server is not answering earlier commands";
 const DIALLING: &str = "still connecting";

@@ -74,9 +74,10 @@ impl Pacing {
         let flight = self.timed.filter(|flight| flight.end <= answered)?;
         self.timed = self.newest.filter(|newest| newest.end > answered);
         let sample @ Sample { latency, commands } = flight.sample(now);
-        // A latency that stays when the flight is halved is not of this connection's making.
+        // A latency that stays when the flight is halved, or cannot be, is not of our making.
+        let least = u64::from(self.is_on());
         let stayed = self.last.replace((sample, flight)).is_some_and(|(before, _)| {
-            commands * 2 <= before.commands && latency * 10 >= before.latency * 9
+            commands <= least.max(before.commands / 2) && latency * 10 >= before.latency * 9
         });
         self.base = latency.min(if stayed { LONGEST_LINK } else { self.base });
         Some(latency)
@@ -115,8 +116,9 @@ impl Pacing {
     /// been behind.
     pub(super) fn sheds(&self, now: Instant, deadline: Instant, timeout: Duration) -> bool {
         let latency = self.samples().map(|sample| sample.latency).min().unwrap_or_default();
+        let latency = latency.min(self.target(timeout));
         let needed = latency + latency.saturating_sub(self.base) / 2;
-        self.has_lasted(now, timeout) && deadline < now + needed.min(timeout / 2)
+        self.has_lasted(now, timeout) && deadline < now + needed.min(timeout / 4 * 3)
     }
 
     fn has_lasted(&self, now: Instant, time: Duration) -> bool {
@@ -128,9 +130,10 @@ impl Pacing {
         self.last.into_iter().flat_map(|(sample, flight)| flight.before.into_iter().chain([sample]))
     }
 
+    /// The latency to aim for. Up to [`LONGEST_LINK`] it may be distance that has yet to be measured.
     #[inline]
     fn target(&self, timeout: Duration) -> Duration {
-        (timeout / 4).max(self.base * 2)
+        LONGEST_LINK.clamp(timeout / 4, timeout / 2).max(self.base * 2)
     }
 }
 

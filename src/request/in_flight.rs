@@ -1,5 +1,6 @@
-//! The batches of one round, which are taken in the order of their replies.
+//! Where a job's unfinished units are. Those in flight are taken in the order of their replies.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::Poll;
@@ -10,9 +11,17 @@ use super::batch::NodeBatch;
 use crate::connection::{BatchReply, ReplyFuture};
 
 #[derive(Default)]
+pub(super) struct Progress {
+    pub(super) unsent: VecDeque<usize>,
+    pub(super) in_flight: InFlight,
+    /// These have come back from a round without a result.
+    pub(super) again: Vec<usize>,
+}
+
+#[derive(Default)]
 pub(super) struct InFlight {
     /// Each with the number of commands that were sent ahead of its units.
-    awaited: SmallVec<[(NodeBatch, usize, ReplyFuture); 1]>,
+    pub(super) awaited: SmallVec<[(NodeBatch, usize, ReplyFuture); 1]>,
     pub(super) answered: Vec<(NodeBatch, BatchReply)>,
 }
 
@@ -25,12 +34,11 @@ impl InFlight {
         self.awaited.is_empty() && self.answered.is_empty()
     }
 
-    /// The units that have no reply yet.
-    pub(super) fn units(&self) -> impl Iterator<Item = usize> {
-        self.awaited.iter().flat_map(|(batch, ..)| batch.units.iter().copied())
+    pub(super) fn batches(&mut self) -> impl Iterator<Item = &mut NodeBatch> {
+        let answered = self.answered.iter_mut().map(|(batch, _)| batch);
+        self.awaited.iter_mut().map(|(batch, ..)| batch).chain(answered)
     }
 
-    /// It is safe to cancel.
     pub(super) fn next(&mut self) -> impl Future<Output = Option<(NodeBatch, BatchReply)>> {
         poll_fn(|cx| {
             if !self.answered.is_empty() || self.awaited.is_empty() {

@@ -1,21 +1,20 @@
 //! The one loop that sends calls again. Each round sends the units that are left, a batch to each
 //! server, and settles their replies; it ends when every unit has a result or the deadline has passed.
 
-use std::collections::VecDeque;
 use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use foldhash::HashSet;
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
 use tokio::task::coop;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use super::batch::{NodeBatch, ordered_keys};
+use super::by_shard::{ShardPart, split_by_shard};
 use super::importers::{importers, spans_all_keys};
-use super::in_flight::InFlight;
+use super::in_flight::{InFlight, Progress};
 use super::pause::{Pause, may_go_on};
 use super::plan::Plan;
 use super::retry::explain_timeout;
@@ -91,8 +90,12 @@ impl<'a> Job<'a> {
         }
         let next = || is_ordered.then(|| router.registry().write_order().next_sequence());
         plan.sequence = first.as_ref().map_or_else(next, |first| first.sequence);
-        let (first, pause) = (first.map(Box::new), Pause::default());
-        Self { router, plan, atomic: false, first, pause, span: CallSpan::none() }
+        Self { first: first.map(Box::new), ..Self::of_plan(router, plan) }
+    }
+
+    fn of_plan(router: Router<'a>, plan: Plan<'a>) -> Self {
+        let (pause, span) = (Pause::default(), CallSpan::none());
+        Self { router, plan, atomic: false, first: None, pause, span }
     }
 
     /// Makes it a transaction, whose one result is EXEC's. No request may have a local reply.
@@ -137,11 +140,10 @@ impl<'a> Job<'a> {
     }
 
     async fn work(&mut self) -> Vec<Result<Bytes>> {
-        if let Some(mut first) = self.first.take() {
+        let mut progress = Progress::default();
+        if let Some(first) = self.first.take() {
             self.plan.add_sent(self.router.scope, &self.router.registry().table());
-            let again = Box::pin(self.settle_round(&mut first.in_flight, Vec::new())).await;
-            drop(first);
-            self.send_again(again).await;
+            progress.in_flight = first.in_flight;
         } else if let Err(error) = self.prepare().await {
             let named = |request: &Request| Err(error.clone().with_command(&request.name()));
             return match self.atomic {
@@ -149,9 +151,10 @@ impl<'a> Job<'a> {
                 false => self.plan.requests.iter().map(named).collect(),
             };
         } else {
-            let todo = (0..self.plan.units.len()).filter(|&unit| self.is_open(unit)).collect();
-            self.run_rounds(todo, 0).await;
+            progress.unsent =
+                (0..self.plan.units.len()).filter(|&unit| self.is_open(unit)).collect();
         }
+        self.run_rounds(&mut progress, true).await;
         self.plan.results()
     }
 
@@ -159,77 +162,69 @@ impl<'a> Job<'a> {
         self.plan.units[unit].result.is_none()
     }
 
-    fn send_again(&mut self, units: Vec<usize>) -> BoxFuture<'_, ()> {
-        let returned = units.len();
-        Box::pin(self.run_rounds(units.into(), returned))
-    }
-
-    /// Gives each unit of `todo` a result. The first `returned` have come back from a round.
-    async fn run_rounds(&mut self, mut todo: VecDeque<usize>, mut returned: usize) {
-        let (order, mut is_first) = (self.router.registry().write_order(), returned == 0);
-        while !todo.is_empty() {
-            if let Err(why) = self.wait_for_turn(&mut todo, returned).await {
-                todo.into_iter().for_each(|unit| self.give_up(unit, &why));
-                break;
+    /// Gives each unit a result. If it `may_split`, a job that needs more than one round goes on as
+    /// one for each shard, so that a silent shard holds up no other.
+    async fn run_rounds(&mut self, progress: &mut Progress, mut may_split: bool) {
+        let (registry, mut is_first) = (self.router.registry(), progress.in_flight.is_empty());
+        loop {
+            let mut has_answered = false;
+            loop {
+                let has_more_to_send = !progress.again.is_empty() || !progress.unsent.is_empty();
+                if has_more_to_send
+                    && !is_first
+                    && take(&mut may_split)
+                    && let Some(parts) = split_by_shard(&registry.table(), &mut self.plan, progress)
+                {
+                    return self.run_parts(parts).await;
+                }
+                let Some((batch, reply)) = progress.in_flight.next().await else { break };
+                has_answered |= reply.run.is_some();
+                self.span.reached(batch.target.node.address());
+                let obstacle = settle(self.router, &mut self.plan, &batch, reply).await;
+                self.pause.obstacle = obstacle.or(self.pause.obstacle.take());
+                progress.again.extend(batch.units.iter().filter(|&&unit| self.is_open(unit)));
             }
-            let round = next_round(self.router, &mut self.plan, &mut todo);
-            let mut again = Vec::new();
+            self.pause.end_round(registry, has_answered);
+
+            let Progress { in_flight, again, unsent } = progress;
+            if again.is_empty() && unsent.is_empty() {
+                return;
+            }
+            let turn = match again.is_empty() {
+                true => may_go_on(registry, &self.plan),
+                false => Box::pin(self.wait_for_turn(again)).await,
+            };
+            again.drain(..).rev().for_each(|unit| unsent.push_front(unit));
+            if let Err(why) = turn {
+                return unsent.iter().for_each(|&unit| self.give_up(unit, &why));
+            }
+            let round = next_round(self.router, &mut self.plan, unsent);
             for (unit, cause) in round.unroutable {
                 self.set_aside(unit, cause);
                 again.extend(self.is_open(unit).then_some(unit));
             }
-            let unsent = todo.iter().take(if take(&mut is_first) { usize::MAX } else { 0 });
-            self.plan.hold(order, again.iter().chain(unsent).copied());
-            let mut in_flight = InFlight::default();
-            send_all(self.router, &mut self.plan, round.batches.into(), &mut in_flight).await;
-            let again = self.settle_round(&mut in_flight, again).await;
-            returned = again.len();
-            again.into_iter().rev().for_each(|unit| todo.push_front(unit));
+            let left = unsent.iter().take(if take(&mut is_first) { usize::MAX } else { 0 });
+            self.plan.hold(registry.write_order(), again.iter().chain(left).copied());
+            send_all(self.router, &mut self.plan, round.batches.into(), in_flight).await;
         }
     }
 
-    /// Settles each batch as it is answered, and adds to the units that have to be sent `again`.
-    async fn settle_round(
-        &mut self,
-        in_flight: &mut InFlight,
-        mut again: Vec<usize>,
-    ) -> Vec<usize> {
-        let (registry, mut has_answered) = (self.router.registry(), false);
-        while let Some((batch, reply)) = in_flight.next().await {
-            has_answered |= reply.run.is_some();
-            self.span.reached(batch.target.node.address());
-            let obstacle = settle(self.router, &mut self.plan, &batch, reply).await;
-            self.pause.obstacle = obstacle.or(self.pause.obstacle.take());
-            again.extend(batch.units.iter().filter(|&&unit| self.is_open(unit)));
-            if !again.is_empty() && !in_flight.is_empty() {
-                Box::pin(self.leave_stragglers(in_flight, &mut again, has_answered)).await;
+    fn run_parts<'b>(&'b mut self, parts: Vec<ShardPart<'a>>) -> BoxFuture<'b, ()> {
+        let (router, obstacle) = (self.router, self.pause.obstacle.take());
+        let run = |ShardPart { plan, mut progress, places }| {
+            let mut job = Self::of_plan(router, plan);
+            job.pause.obstacle = obstacle.clone().filter(|_| !progress.again.is_empty());
+            async move {
+                job.run_rounds(&mut progress, false).await;
+                places.into_iter().zip(job.plan.units)
             }
-        }
-        self.pause.end_round(registry, has_answered);
-        again.sort_unstable();
-        again
-    }
-
-    /// Unless another reply comes soon, finishes the units of other slots without waiting for it.
-    /// They hold up later writes to their keys, which a silent shard must not do to a healthy one.
-    async fn leave_stragglers(
-        &mut self,
-        in_flight: &mut InFlight,
-        again: &mut Vec<usize>,
-        has_answered: bool,
-    ) {
-        let soon = self.plan.started.elapsed().min(self.router.config().stall_timeout);
-        if let Ok(next) = timeout(soon, in_flight.next()).await {
-            return in_flight.answered.extend(next);
-        }
-        let slot = |unit: usize| self.plan.units[unit].slot;
-        let busy: HashSet<_> = in_flight.units().map(slot).collect();
-        again.sort_unstable();
-        let free = Vec::from_iter(again.extract_if(.., |unit| !busy.contains(&slot(*unit))));
-        if !free.is_empty() {
-            self.pause.end_round(self.router.registry(), has_answered);
-            self.send_again(free).await;
-        }
+        };
+        let all = join_all(parts.into_iter().map(run));
+        Box::pin(async move {
+            for (place, unit) in all.await.into_iter().flatten() {
+                self.plan.units[place].result = unit.result;
+            }
+        })
     }
 
     /// Plans the units. While that has to wait, so do later writes to the same keys.
@@ -326,41 +321,29 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
-    /// Waits until the first `returned` units of `todo` may be sent again, and takes out those that a
-    /// later write has overtaken. Fails when there is to be no further round.
-    async fn wait_for_turn(&mut self, todo: &mut VecDeque<usize>, returned: usize) -> Result<()> {
-        if returned == 0 {
-            return may_go_on(self.router.registry(), &self.plan);
+    /// Waits until some units may be sent `again`, and takes out those that a later write has
+    /// overtaken. Fails when there is to be no further round.
+    async fn wait_for_turn(&mut self, again: &mut Vec<usize>) -> Result<()> {
+        again.sort_unstable();
+        let Plan { units, requests, deadline, .. } = &mut self.plan;
+        let turns = async {
+            for &index in &*again {
+                let retries = units[index].retries();
+                let Some(hold) = &retries.hold else { continue };
+                if !hold.turn(retries.blocked_on).await && retries.failures > 0 {
+                    let message = "it had to be sent again, and a later write to its key has run";
+                    let error = Error::new(ErrorKind::Unavailable, message);
+                    let error = retries.cause.take().into_iter().fold(error, Error::with_source);
+                    units[index].fail(requests, error);
+                }
+            }
+        };
+        let _ = timeout_at(*deadline, turns).await;
+        again.retain(|&unit| self.is_open(unit));
+        match again.is_empty() {
+            true => may_go_on(self.router.registry(), &self.plan),
+            false => self.pause.wait(self.router.registry(), &self.plan).await,
         }
-        Box::pin(async {
-            let Plan { units, requests, deadline, .. } = &mut self.plan;
-            let turns = async {
-                for &index in todo.range(..returned) {
-                    let retries = units[index].retries();
-                    let Some(hold) = &retries.hold else { continue };
-                    if !hold.turn(retries.blocked_on).await && retries.failures > 0 {
-                        let message =
-                            "it had to be sent again, and a later write to its key has run";
-                        let error = Error::new(ErrorKind::Unavailable, message);
-                        let error =
-                            retries.cause.take().into_iter().fold(error, Error::with_source);
-                        units[index].fail(requests, error);
-                    }
-                }
-            };
-            let _ = timeout_at(*deadline, turns).await;
-            for index in todo.drain(..returned).rev().collect::<Vec<_>>() {
-                if units[index].result.is_none() {
-                    todo.push_front(index);
-                }
-            }
-            if todo.is_empty() {
-                Ok(())
-            } else {
-                self.pause.wait(self.router.registry(), &self.plan).await
-            }
-        })
-        .await
     }
 
     /// Keeps a unit that has nowhere to go for a later round, unless the caller wants it back.

@@ -8,6 +8,7 @@
 mod absence;
 mod batch;
 mod blocking;
+mod by_shard;
 mod call;
 mod catalog;
 mod dispatcher;

@@ -71,6 +71,11 @@ impl Plan<'_> {
         }
     }
 
+    /// One with the same limits, and no requests.
+    pub(super) fn blank(&self) -> Self {
+        Self { requests: Vec::new(), units: Vec::new(), splits: Vec::new(), ..*self }
+    }
+
     pub(super) fn time_left(&self) -> Duration {
         self.deadline.saturating_duration_since(Instant::now())
     }

@@ -158,7 +158,7 @@ fn what_succeeds_on_a_plain_connection_succeeds_with_keyway() {
         for (id, ours) in ours.iter().enumerate() {
             let Some((_, Ending::Failed(_, why))) = &ours.ended else { continue };
             // Promise 12 has a script fail when NOSCRIPT lets a later write overtake it.
-            let is_overloaded = plain[id].latency() > Some(ours.timeout / 4);
+            let is_overloaded = plain[id].latency() > Some(ours.timeout / 2);
             if why.contains("a later write to its key has run: the server did not have the script")
                 || (why.contains("too far behind") && is_overloaded)
             {

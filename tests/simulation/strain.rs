@@ -70,13 +70,15 @@ fn a_pause_under_load_fails_nothing() {
 #[test]
 fn an_overloaded_server_works_for_callers_who_still_wait() {
     // So many clients each start so many calls in each tick. Times are in milliseconds.
-    for (clients, calls, tick, cost, lag) in [
-        (1, 2, 1, 1, 0),
-        (1, 3, 1, 1, 0),
-        (1, 5, 4, 4, 0),
-        (1, 2, 50, 50, 0),
-        (10, 1, 10, 2, 0),
-        (1, 1, 1, 20, 2),
+    for (clients, calls, tick, cost, timeout, lag) in [
+        (1, 2, 1, 1, 5_000, 0),
+        (1, 3, 1, 1, 5_000, 0),
+        (1, 5, 4, 4, 5_000, 0),
+        (1, 2, 50, 50, 5_000, 0),
+        (10, 1, 10, 2, 5_000, 0),
+        (1, 1, 1, 20, 5_000, 2),
+        (1, 1, 1, 2, 1_000, 0),
+        (1, 1, 1, 2, 200, 0),
     ] {
         let (began, history) = simulate(1, (Kind::Group, 0), async {
             let (users, began) = (join_all((0..clients).map(user)).await, Instant::now());
@@ -87,7 +89,8 @@ fn an_overloaded_server_works_for_callers_who_still_wait() {
                     tokio::time::advance(ms(lag)).await;
                 }
             });
-            let costly = |number| Operation { cost: ms(cost), ..write(number) };
+            let costly =
+                |number| Operation { cost: ms(cost), timeout: ms(timeout), ..write(number) };
             let pace = (calls, ms(tick));
             join_all(users.iter().map(|user| offer(user, pace, ms(20_000), costly))).await;
             sleep(ms(6_000)).await;
@@ -129,6 +132,22 @@ fn distance_costs_no_error_and_few_extra_reads() {
             );
             assert!(extra * 20 <= history.operations.len() * 9 / 10);
         }
+    }
+}
+
+#[test]
+fn a_link_that_grows_long_is_not_taken_for_overload_by_calls_with_short_timeouts() {
+    for seed in 0..10 {
+        let ((), history) = simulate(seed, (Kind::Group, 0), async {
+            let user = user(0).await;
+            let hasty = |number| Operation { timeout: ms(1_000), ..write(number) };
+            offer(&user, (1, ms(10)), ms(1_000), hasty).await;
+            set_round_trip(ms(300), ms(50));
+            offer(&user, (1, ms(10)), ms(15_000), hasty).await;
+            sleep(ms(2_000)).await;
+        });
+        let failed = history.operations.iter().filter(|it| it.success().is_none()).count();
+        assert_eq!(failed, 0, "with seed {seed}");
     }
 }
 
@@ -197,20 +216,32 @@ fn writes_resume_soon_after_a_promotion() {
 }
 
 #[test]
-fn a_frozen_shard_delays_no_write_to_another_even_in_the_same_pipeline() {
+fn a_shard_that_is_down_delays_no_write_to_another_even_in_the_same_pipeline() {
+    [State::Frozen, State::Dead].into_iter().for_each(write_beside_a_shard_that_is);
+}
+
+fn write_beside_a_shard_that_is(state: State) {
     let (moved, history) = simulate(1, (Kind::Cluster, 0), async {
         let (user, layout) = (user(0).await, world(|world| world.layout.clone()));
         let [stuck, moved] =
             [0, 1].map(|at| (0..KEYS).find(|&key| layout.primary_of(key) == at).unwrap());
         offer(&user, (1, ms(10)), ms(100), write).await;
-        cause("a shard freezes, and a slot of another moves", |world| {
-            world.processes[0].state = State::Frozen;
+        cause("a shard fails, and a slot of another moves", |world| {
+            match state {
+                State::Dead => world.kill(0),
+                _ => world.processes[0].state = state,
+            }
+            world.hosts[1].link.round_trip = ms(20);
             world.layout.moved.insert(slot_of(moved), 2);
             world.layout.epoch += 1;
             world.processes.iter_mut().for_each(|it| it.view = world.layout.clone());
         });
         for _ in 0..100 {
-            user.start(vec![write(stuck), write(moved)], Way::Pipeline, Duration::MAX);
+            user.start(
+                vec![operation(stuck, false), write(stuck), write(moved)],
+                Way::Pipeline,
+                Duration::MAX,
+            );
             offer(&user, (1, ms(10)), ms(30), |_| write(moved)).await;
         }
         sleep(ms(6_000)).await;

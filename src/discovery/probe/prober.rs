@@ -106,7 +106,6 @@ impl Prober {
         let (node, config) = (self.node(address).clone(), self.registry.config().clone());
         let (limit, dial_time) = (node.round_trip().stall_limit(), node.round_trip().dial_time());
         let dial_time = match dial_time {
-            _ if node.can_be_probed() => Duration::ZERO,
             Duration::ZERO => self.dial_time,
             known => known,
         };

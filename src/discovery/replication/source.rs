@@ -20,6 +20,9 @@ use crate::{Address, Config, Result};
 const FIRST_REDIAL_GAP: Duration = Duration::from_millis(200);
 const LAST_REDIAL_GAP: Duration = Duration::from_secs(2);
 
+/// The same for seeds that answer as the group's replicas.
+const REPLICA_REDIAL_GAP: Duration = Duration::from_secs(30);
+
 pub(crate) struct ReplicationSource {
     config: Arc<Config>,
     group: ReplicationGroup,
@@ -28,6 +31,7 @@ pub(crate) struct ReplicationSource {
     seeds: Vec<Address>,
     redial_after: Instant,
     redial_gap: Duration,
+    redial_all_after: Instant,
 }
 
 impl ReplicationSource {
@@ -44,6 +48,7 @@ impl ReplicationSource {
             sentinels,
             seeds,
             redial_after: now,
+            redial_all_after: now + REPLICA_REDIAL_GAP,
             redial_gap: FIRST_REDIAL_GAP,
         })
     }
@@ -66,13 +71,17 @@ impl ReplicationSource {
         let decision = decide_layout(&mut self.group, &prober.probes, now);
         prober.retain(self.group.addresses());
         if decision.settled {
-            self.redial_gap = FIRST_REDIAL_GAP;
+            (self.redial_gap, self.redial_all_after) = (FIRST_REDIAL_GAP, now + REPLICA_REDIAL_GAP);
         } else if now >= self.redial_after {
             self.redial_after = now + self.redial_gap;
             self.redial_gap = LAST_REDIAL_GAP.min(self.redial_gap * 9 / 8);
+            let all = now >= self.redial_all_after;
+            if all {
+                self.redial_all_after = now + REPLICA_REDIAL_GAP;
+            }
             // A name or a proxy may lead elsewhere by now, which only a new connection shows.
             for seed in &self.seeds {
-                if !is_in_place(seed, &prober.probes, now) {
+                if all || !is_in_place(seed, &prober.probes, now) {
                     prober.node(seed).redial_control();
                 }
             }

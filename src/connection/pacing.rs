@@ -104,8 +104,10 @@ impl Pacing {
         let each = |Sample { latency, commands }| {
             latency.saturating_sub(self.base).max(latency / 8).as_secs_f64() / commands as f64
         };
-        // One slow flight may have met a pause, but not when the server has long been behind.
-        let pick = if self.has_lasted(now, timeout) { f64::max } else { f64::min };
+        // One slow flight may have met a pause. Two, on a server that has long been behind, have not.
+        let is_slow = |sample: Sample| sample.latency > self.target(timeout) / 2;
+        let is_load = self.has_lasted(now, timeout) && self.samples().all(is_slow);
+        let pick = if is_load { f64::max } else { f64::min };
         let measured = self.samples().map(each).reduce(pick).unwrap_or_default();
         let so_far = self.timed.map_or(0.0, |timed| each(timed.sample(now)));
         let room = self.target(timeout) - self.base;

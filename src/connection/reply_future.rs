@@ -13,7 +13,8 @@ use crate::{Address, Error, ErrorKind};
 
 pub(crate) struct ReplyFuture {
     connection: Arc<Shared>,
-    waiter: Option<usize>,
+    /// Narrow, since every call's future holds one and is moved several times.
+    waiter: Option<u32>,
     /// The deadline, for a caller on another runtime than the connection's, which may not be running.
     pub(super) timer: Option<Pin<Box<Sleep>>>,
 }
@@ -21,7 +22,12 @@ pub(crate) struct ReplyFuture {
 impl ReplyFuture {
     #[inline]
     pub(super) fn new(connection: Arc<Shared>, waiter: usize) -> Self {
-        Self { connection, waiter: Some(waiter), timer: None }
+        Self { connection, waiter: Some(waiter as u32), timer: None }
+    }
+
+    #[inline]
+    fn waiter(&self) -> Option<usize> {
+        self.waiter.map(|key| key as usize)
     }
 
     pub(crate) fn address(&self) -> &Address {
@@ -31,7 +37,7 @@ impl ReplyFuture {
     /// The reply to a lone command, if it has come and `is_enough`. Otherwise poll for the rest.
     #[inline]
     pub(crate) fn take_frame(&mut self, is_enough: impl FnOnce(&Bytes) -> bool) -> Option<Bytes> {
-        let frame = self.connection.queue.lock().waiters.claim_frame(self.waiter?, is_enough)?;
+        let frame = self.connection.queue.lock().waiters.claim_frame(self.waiter()?, is_enough)?;
         self.waiter = None;
         Some(frame)
     }
@@ -52,7 +58,7 @@ impl Future for ReplyFuture {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<BatchReply> {
-        let Some(waiter) = self.waiter else { return Poll::Pending };
+        let Some(waiter) = self.waiter() else { return Poll::Pending };
         if self.timer.is_some() {
             self.poll_timer(cx, waiter);
         }
@@ -67,7 +73,7 @@ impl Future for ReplyFuture {
 impl Drop for ReplyFuture {
     #[inline]
     fn drop(&mut self) {
-        if let Some(waiter) = self.waiter {
+        if let Some(waiter) = self.waiter() {
             self.connection.abandon(waiter);
         }
     }

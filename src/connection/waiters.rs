@@ -37,7 +37,7 @@ pub(super) enum WaiterState {
 }
 
 impl Waiters {
-    #[inline]
+    #[inline(always)]
     pub(super) fn add(&mut self, state: WaiterState, waker: Option<&Waker>) -> usize {
         let key = self.vacant.iter_mut().find_map(Vec::pop).unwrap_or_else(|| {
             self.places.push(Waiter::default());

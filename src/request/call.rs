@@ -36,7 +36,8 @@ enum CallState<'a> {
 struct SentCall {
     reply: ReplyFuture,
     started: Instant,
-    sequence: Option<Sequence>,
+    /// Of a write.
+    sequence: Sequence,
     /// Otherwise a job has to record that its server was written to.
     is_noted: bool,
     on_replica: bool,
@@ -84,6 +85,7 @@ impl<'a> Call<'a> {
         let (reply, is_noted) =
             first_send(router, target, &options, Some(waker), [&*request].into_iter());
         let doubts_absence = router.doubts_absence(&table, on_replica);
+        let sequence = sequence.unwrap_or_default();
         Some(SentCall { reply, started, sequence, is_noted, on_replica, on_stall, doubts_absence })
     }
 
@@ -97,8 +99,8 @@ impl<'a> Call<'a> {
                 (sent.on_replica, sent.on_stall),
             );
             let first = FirstAttempt::of_one(self.router, node, how, sent.started, reply);
-            let first = FirstAttempt { sequence: sent.sequence, ..first };
-            self.start_job(Some(first));
+            let sequence = self.request.flags.contains(Flags::WRITE).then_some(sent.sequence);
+            self.start_job(Some(FirstAttempt { sequence, ..first }));
         }
         Poll::Ready(())
     }

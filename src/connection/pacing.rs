@@ -1,8 +1,8 @@
 //! Bounds what is in flight on a socket by the time that its server needs for it. No I/O.
 //!
 //! Nothing is held back while replies come in the usual time. Once they are late, the server gets
-//! about a quarter of a call's timeout in work, and the rest waits in the outbox. If that goes on for longer
-//! than a call lasts, calls that could no longer be answered in time are shed there.
+//! about a quarter of a call's timeout in work, and the rest waits in the outbox. If that goes on
+//! for longer than a call lasts, calls that could no longer be answered in time are shed there.
 
 use std::time::Duration;
 

@@ -11,6 +11,12 @@ pub(crate) const FOR_EVER: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
 /// So a silence is judged only after this much more.
 pub(crate) const LAST_LOOK: Duration = Duration::from_millis(2);
 
+/// What a server has refused, such as a command or one more connection, is tried again this much later.
+pub(crate) const REFUSAL_LASTS: Duration = Duration::from_secs(60);
+
+/// How long a connection that was opened for some calls is kept after the last of them.
+pub(crate) const KEPT_UNUSED: Duration = Duration::from_secs(30);
+
 /// `start + wait`, for a wait of any length.
 #[inline]
 pub(crate) fn after(start: Instant, wait: Duration) -> Instant {
@@ -30,6 +36,9 @@ impl Backoff {
 
     /// Between a client's attempts on a server that is in trouble, for all its callers together.
     pub(crate) const SERVER: Self = Self::millis(2, 200);
+
+    /// Between attempts that nobody is waiting for, or that only other settings could help.
+    pub(crate) const IDLE: Self = Self::millis(2, 2000);
 
     pub(crate) const fn millis(first: u64, longest: u64) -> Self {
         Self { first: Duration::from_millis(first), longest: Duration::from_millis(longest) }

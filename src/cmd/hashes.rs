@@ -6,7 +6,8 @@ use super::scripting::write_script;
 use super::vocabulary::*;
 use super::{Script, Ttl};
 
-static REPLACE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("hreplace.lua")));
+static REPLACE: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("hreplace.lua")).declared_keys_only());
 
 kinds! {
     HSetExOptions: hsetex,

@@ -8,6 +8,7 @@ use memchr::memmem;
 
 use super::FlushOptions;
 use super::vocabulary::*;
+use crate::command::Flags;
 
 kinds! {
     CallOptions: eval,
@@ -97,6 +98,7 @@ pub struct Script {
     source: Arc<str>,
     digest: Arc<str>,
     read_only: bool,
+    declared_keys_only: bool,
     may_forge: bool,
 }
 
@@ -105,7 +107,8 @@ impl Script {
     pub fn new(source: impl Into<Arc<str>>) -> Self {
         let source = source.into();
         let digest = sha1_smol::Sha1::from(&*source).digest().to_string().into();
-        Self { may_forge: may_forge(source.as_bytes()), source, digest, read_only: false }
+        let may_forge = may_forge(source.as_bytes());
+        Self { source, digest, read_only: false, declared_keys_only: false, may_forge }
     }
 
     /// Makes the script a read: it may go to a replica and be retried, and the server stops it
@@ -113,6 +116,20 @@ impl Script {
     #[must_use]
     pub fn read_only(self) -> Self {
         Self { read_only: true, ..self }
+    }
+
+    /// Declares that the script writes no key outside `KEYS`. After a call, only reads of those
+    /// keys then have to wait for the replicas to catch up, instead of all reads.
+    ///
+    /// Nothing checks this. If the script does write another key, a later read of that key may
+    /// miss the write.
+    ///
+    /// ```
+    /// let count = keyway::Script::new("return redis.call('INCR', KEYS[1])").declared_keys_only();
+    /// ```
+    #[must_use]
+    pub fn declared_keys_only(self) -> Self {
+        Self { declared_keys_only: true, ..self }
     }
 
     /// The Lua text.
@@ -143,6 +160,7 @@ pub(super) fn write_script(request: &mut Request, script: &Script) {
     if script.read_only {
         *request = Request::new(spec!("EVALSHA_RO"));
     }
+    request.flags.set(Flags::DECLARED_KEYS, script.declared_keys_only);
     request.word(script.digest());
     request.carry(&script.source);
     if script.may_forge {
@@ -152,6 +170,9 @@ pub(super) fn write_script(request: &mut Request, script: &Script) {
 
 fn write_call_keys(request: &mut Request, keys: impl ToArgs) {
     request.counted(1, Request::any_keys, keys);
+    if request.keys.is_empty() {
+        request.flags.remove(Flags::DECLARED_KEYS);
+    }
     if request.keys().any(may_forge) {
         request.inline_script();
     }

@@ -28,10 +28,18 @@ bitflags::bitflags! {
         const CONFIRMS = 1 << 9;
         /// Not in the built-in table.
         const UNKNOWN = 1 << 10;
+        /// A script that is said to write no key but those that it names.
+        const DECLARED_KEYS = 1 << 11;
     }
 }
 
 impl Flags {
+    /// Whether it is a script that may write keys which it does not name.
+    #[inline]
+    pub(crate) fn hides_writes(self) -> bool {
+        self & (Self::SCRIPT | Self::DECLARED_KEYS) == Self::SCRIPT
+    }
+
     /// Whether running the command leaves a trace: it writes, or does something else that must
     /// not happen twice, as PUBLISH does.
     #[inline]

@@ -285,6 +285,7 @@ impl<'a> Driver<'a> {
         drop(queue);
         if let Some(latency) = latency.filter(|_| self.shared.kind != ConnectionKind::Exclusive) {
             self.watchdog.stall_limit = self.shared.round_trip.record(latency);
+            self.shared.round_trip.record_peak(latency, now);
         }
         if has_room_again || had_overdue_write {
             self.shared.changed.notify_waiters();

@@ -272,6 +272,13 @@ impl Connection {
         stats.queued_bytes += queue.wire.charged + queue.outbox.bytes;
     }
 
+    /// How many commands it has sent for its callers.
+    pub(crate) fn commands_sent(&self) -> u64 {
+        let queue = self.0.queue.lock();
+        queue.flushed.saturating_sub(queue.pings)
+    }
+
+    #[inline]
     pub(crate) fn round_trip(&self) -> &RoundTrip {
         &self.0.round_trip
     }

@@ -58,8 +58,9 @@ pub(super) struct Queue {
     pub(super) met_dragonfly: bool,
     /// Present while the connection's task sleeps.
     pub(super) driver: Option<Waker>,
-    /// Commands ever handed to the driver.
+    /// Commands ever handed to the driver, and the idle PINGs among them.
     pub(super) flushed: u64,
+    pub(super) pings: u64,
     pub(super) waiters: Waiters,
     pub(super) outbox: Outbox,
     pub(super) wire: Wire,
@@ -94,6 +95,7 @@ impl Queue {
             met_dragonfly: false,
             driver: None,
             flushed: 0,
+            pings: 0,
             waiters: Waiters::default(),
             outbox: Outbox::default(),
             wire,

@@ -20,9 +20,6 @@ use crate::time::Backoff;
 use crate::topology::Identity;
 use crate::{Error, ErrorKind, Result};
 
-/// Between attempts while the provider fails or its token is refused.
-const BACKOFF: Backoff = Backoff::millis(2, 5000);
-
 /// Runs beside the driver for as long as its socket lasts.
 pub(super) async fn keep_logged_in(shared: &Arc<Shared>, hello: &ServerHello) -> Infallible {
     // An exclusive connection may be blocked or mid-transaction, so it is retired instead.
@@ -37,7 +34,7 @@ pub(super) async fn keep_logged_in(shared: &Arc<Shared>, hello: &ServerHello) ->
                     tracing::warn!(node = %shared.address, %cause, "could not log in again");
                 }
                 failures = failures.saturating_add(2);
-                due = Some(Instant::now() + BACKOFF.pause(failures));
+                due = Some(Instant::now() + Backoff::IDLE.pause(failures));
             }
         }
     }

@@ -21,9 +21,6 @@ use super::{drain, queue};
 use crate::time::Backoff;
 use crate::{Error, ErrorKind};
 
-/// Between dials while nobody is waiting, or while the settings are at fault.
-const IDLE: Backoff = Backoff::millis(2, 2000);
-
 /// A socket that lasted this long is redialled at once.
 const PROVEN: Duration = Duration::from_secs(1);
 
@@ -88,12 +85,12 @@ async fn dial(shared: &Shared, failures: &mut u32) -> Option<Dialled> {
     let mut hopeless = false;
     loop {
         if hopeless {
-            sleep(IDLE.pause(*failures)).await;
+            sleep(Backoff::IDLE.pause(*failures)).await;
         } else if *failures > 0 {
             sleep(Backoff::SERVER.pause(*failures)).await;
             let wanted = shared.wanted.notified();
             if shared.queue.lock().outbox.is_empty() {
-                let _ = timeout(IDLE.pause(*failures), wanted).await;
+                let _ = timeout(Backoff::IDLE.pause(*failures), wanted).await;
             }
         }
         let cause = match shared.connector.dialer.dial(&shared.address).await {
@@ -144,7 +141,7 @@ async fn without_socket<T>(
 /// A new socket that the server answers on, while the old one stays silent.
 async fn find_successor(shared: &Shared) -> Dialled {
     loop {
-        let again = Instant::now() + IDLE.longest;
+        let again = Instant::now() + Backoff::IDLE.longest;
         if let Ok(dialled) = shared.connector.dialer.dial(&shared.address).await {
             // A server that has just resumed answers both.
             sleep(shared.round_trip.stall_limit()).await;

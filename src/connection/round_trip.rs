@@ -1,14 +1,20 @@
 //! How long one server usually takes to answer. Every wait for that server is scaled by it.
 
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 /// A smoothed round trip and its variation, kept much as TCP keeps them (RFC 6298). All the
 /// connections to an address share one, and feed it with handshakes and replies.
 pub(crate) struct RoundTrip {
     stall_timeout: Duration,
     estimate: Mutex<Option<Estimate>>,
+    /// The peak EWMA in microseconds, which routing reads, and when it last changed.
+    peak: AtomicU32,
+    peak_at: Mutex<Instant>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -23,7 +29,8 @@ impl RoundTrip {
     const IN_A_DIAL: u32 = 8;
 
     pub(super) fn new(stall_timeout: Duration) -> Self {
-        Self { stall_timeout, estimate: Mutex::default() }
+        let (estimate, peak) = Default::default();
+        Self { stall_timeout, estimate, peak, peak_at: Mutex::new(Instant::now()) }
     }
 
     /// Takes in the time from a command to its reply, and gives the new [`stall_limit`].
@@ -42,6 +49,23 @@ impl RoundTrip {
             }
         });
         self.limit(*estimate.insert(next))
+    }
+
+    /// Takes in the time that a small reply took. The peak rises to it at once, and falls towards it
+    /// by the time that has passed, with `stall_timeout` as the time constant.
+    pub(super) fn record_peak(&self, sample: Duration, now: Instant) {
+        let mut at = self.peak_at.lock();
+        let passed = now - std::mem::replace(&mut *at, now);
+        let kept = (-passed.div_duration_f32(self.stall_timeout)).exp();
+        let sample = u32::try_from(sample.as_micros()).unwrap_or(u32::MAX);
+        let excess = self.peak.load(Relaxed).saturating_sub(sample);
+        self.peak.store(sample.saturating_add((excess as f32 * kept) as u32), Relaxed);
+    }
+
+    /// In microseconds.
+    #[inline]
+    pub(crate) fn peak(&self) -> u32 {
+        self.peak.load(Relaxed)
     }
 
     /// For how long the server may owe a reply before that counts as a stall.
@@ -75,6 +99,17 @@ mod tests {
         assert_eq!(limits(&[400]), [1200]);
         let rising = limits(&[[1].as_slice(), &[400; 100]].concat());
         assert!(rising[1..].iter().all(|limit| (401..1400).contains(limit)), "{rising:?}");
+    }
+
+    #[test]
+    fn the_peak_rises_at_once_and_falls_by_time_not_by_count() {
+        let (round_trip, now) = (RoundTrip::new(Duration::from_millis(250)), Instant::now());
+        let peak = |sample, at| {
+            round_trip.record_peak(Duration::from_millis(sample), now + Duration::from_millis(at));
+            round_trip.peak() / 1000
+        };
+        assert_eq!([peak(1, 0), peak(150, 0), peak(1, 0), peak(1, 0)], [1, 150, 150, 150]);
+        assert_eq!([peak(1, 250), peak(1, 2000)], [55, 1]);
     }
 
     #[test]

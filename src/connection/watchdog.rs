@@ -14,12 +14,9 @@ use super::queue::{CloseRequest, Queue};
 use super::shared::{ConnectionKind, Shared};
 use super::wire::PendingBatch;
 use crate::resp::Args;
-use crate::time::LAST_LOOK;
+use crate::time::{KEPT_UNUSED, LAST_LOOK};
 use crate::topology::Identity;
 use crate::{Error, ErrorKind, Result};
-
-/// How long an unused exclusive connection is kept for its next caller.
-const PARKING: Duration = Duration::from_secs(30);
 
 /// What a socket has taken may still be crossing a link as slow as this, in bytes a second.
 const SLOW_LINK: f64 = 500_000.0;
@@ -99,7 +96,7 @@ impl Watchdog {
     pub(super) fn due(&self, shared: &Shared, queue: &Queue) -> Instant {
         let silence = match &self.stall {
             Some(stall) => stall.next,
-            None if shared.kind == ConnectionKind::Exclusive => PARKING,
+            None if shared.kind == ConnectionKind::Exclusive => KEPT_UNUSED,
             None if queue.wire.load() == 0 => self.ping_after,
             None => self.stall_limit,
         };
@@ -145,7 +142,7 @@ impl Watchdog {
         self.stall_limit = shared.round_trip.stall_limit();
         let (silence, mut queue) = (now - self.progress, shared.queue.lock());
         if shared.kind == ConnectionKind::Exclusive {
-            if silence >= PARKING {
+            if silence >= KEPT_UNUSED {
                 self.progress = now;
                 queue.close_request =
                     queue.close_request.max(queue.parked.then_some(CloseRequest::Retire));
@@ -154,8 +151,10 @@ impl Watchdog {
         } else if queue.wire.load() == 0 {
             if silence >= self.ping_after {
                 self.progress = now;
-                let options = SendOptions::internal(now, Identity::UNKNOWN);
-                self.ping.iter().for_each(|ping| queue.wire.append_own(ping, &options));
+                if let Some(ping) = &self.ping {
+                    queue.pings += 1;
+                    queue.wire.append_own(ping, &SendOptions::internal(now, Identity::UNKNOWN));
+                }
             }
         } else if self.stall.is_some() || silence >= self.stall_limit {
             drop(queue);

@@ -10,15 +10,15 @@ use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
 
 use super::token::{Position, WriteToken};
-use crate::discovery::{LastReport, Presence, ProbeHistory, Report};
+use crate::discovery::{LastReport, Presence, ProbeHistory, Progress, Report};
 use crate::topology::{Id, Layout, LayoutMember, LinkStatus};
 use crate::{Address, Health, Member, Shard, Topology};
 
 /// Past this many samples the older ones are thinned out.
 const MAX_SAMPLES: usize = 256;
 
-/// The least wait before a replica that is behind is asked again.
-const RECHECK: Duration = Duration::from_millis(4);
+/// The least time between fences, and before a replica that is behind is asked again.
+pub(super) const RECHECK: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
 pub(crate) struct Assessment {
@@ -120,7 +120,7 @@ impl LagTracker {
         member: &mut Member,
         found: &mut Assessment,
     ) -> u64 {
-        let Report { info, position, sent, received, .. } = &replica.report;
+        let info = &replica.report.info;
         let same_history = |primary: &Report| {
             primary.info.replid.zip(info.replid).is_none_or(|(theirs, own)| theirs == own)
         };
@@ -138,11 +138,11 @@ impl LagTracker {
         if !matches!(member.health, Health::Fit | Health::Hidden | Health::Chained) {
             return 0;
         }
-        let Some(position) = position.as_ref().filter(|_| !sampled.samples.is_empty()) else {
-            let acknowledged = sampled.acknowledged.get(&node.address);
-            let unbroken = acknowledged.filter(|(since, _)| replica.synced_since == Some(*since));
-            return unbroken.map_or(0, |(_, epoch)| *epoch);
-        };
+        let acknowledged = (sampled.acknowledged.get(&node.address))
+            .filter(|(since, _)| replica.synced_since == Some(*since))
+            .map_or(0, |(_, epoch)| *epoch);
+        let progress = replica.progress.as_ref().filter(|_| !sampled.samples.is_empty());
+        let Some(Progress { position, sent, received }) = progress else { return acknowledged };
         let reached = sampled.samples.partition_point(|sample| position.covers(&sample.position));
         let (held, lacked) = (sampled.samples[..reached].last(), sampled.samples.get(reached));
         let lag =
@@ -168,7 +168,10 @@ impl LagTracker {
                 found.behind.push(node.address.clone());
             }
         }
-        held.map_or(0, |sample| sample.epochs.1)
+        match (held.map_or(0, |sample| sample.epochs.1), &replica.report.position) {
+            (epoch, Some(_)) => epoch,
+            (epoch, None) => epoch.max(acknowledged),
+        }
     }
 
     /// The oldest closed epoch whose samples are at or past `token` on every shard.

@@ -86,9 +86,7 @@ impl WriteStamps {
     /// Records a write whose reply has arrived.
     #[inline]
     pub(crate) fn note_write(&self, write: &Request) {
-        // Nothing keeps a script to the keys that it declared.
-        let knows_keys = !write.flags.contains(Flags::SCRIPT);
-        self.stamp(write.keys().take_while(|_| knows_keys));
+        self.stamp(write.keys().take_while(|_| !write.flags.hides_writes()));
     }
 
     /// The epoch through which a replica must be fresh to serve `read`.

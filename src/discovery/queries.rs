@@ -12,6 +12,10 @@ use tokio_util::task::JoinMap;
 use crate::time::LAST_LOOK;
 use crate::{Address, Error, ErrorKind};
 
+/// How long a refresh waits for answers that it can do without. One that comes later and matters
+/// prompts another refresh.
+pub(super) const BRIEF_WAIT: Duration = Duration::from_millis(10);
+
 /// How long a silent server keeps the next one from being tried.
 pub(super) const HEDGE: Duration = Duration::from_millis(50);
 

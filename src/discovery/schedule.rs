@@ -15,6 +15,9 @@ const SLOW: Duration = Duration::from_millis(165);
 /// While a group is unsettled and no caller waits, refreshes are this part of its duration apart.
 const UNSETTLED_SHARE: u32 = 40;
 
+/// A client that sends nothing takes Dragonfly's offsets in one of so many routine refreshes.
+const IDLE_INTERVALS: u32 = 3;
+
 /// Each further this many nodes add one interval, since the map and its cost grow with them.
 const NODES_PER_INTERVAL: usize = 50;
 
@@ -37,12 +40,21 @@ pub(super) struct Schedule {
     /// Refreshes in quick succession since there was news.
     repeats: u32,
     unsettled: Option<Instant>,
+    took_offsets: Instant,
 }
 
 impl Schedule {
     pub(super) fn new(interval: Duration, now: Instant) -> Self {
         let (soonest, latest) = Default::default();
-        Self { interval, last: now, soonest, latest, repeats: 0, unsettled: None }
+        Self {
+            interval,
+            last: now,
+            soonest,
+            latest,
+            repeats: 0,
+            unsettled: None,
+            took_offsets: now,
+        }
     }
 
     pub(super) fn refreshed(&mut self, settled: bool, nodes: usize, now: Instant) {
@@ -68,6 +80,16 @@ impl Schedule {
     /// Whether a refresh now would closely follow two that brought no news.
     pub(super) fn is_repeating(&self, now: Instant) -> bool {
         self.repeats > 1 && now - self.last < self.interval.mul_f64(0.9)
+    }
+
+    /// Whether a refresh now is to take Dragonfly's offsets, which doubles its cost.
+    pub(super) fn takes_offsets(&mut self, is_idle: bool, now: Instant) -> bool {
+        let gap = self.interval.saturating_mul(if is_idle { IDLE_INTERVALS } else { 1 });
+        let is_due = now - self.took_offsets >= gap - gap / 10;
+        if is_due {
+            self.took_offsets = now;
+        }
+        is_due
     }
 
     pub(super) fn next_refresh(&self, wanted: bool) -> Instant {

@@ -14,7 +14,7 @@ use super::probe::{Presence, Prober};
 use super::schedule::{RefreshReason, Schedule};
 use crate::connection::runtime_is_gone;
 use crate::consistency::{Assessment, Fences, LagTracker};
-use crate::node::NodeRegistry;
+use crate::node::{NodeRegistry, Traffic};
 use crate::topology::{Layout, LayoutUpdate, changes};
 use crate::{Address, Error, ErrorKind, Health, Member, Result, Topology, TopologyEvent};
 
@@ -28,6 +28,9 @@ pub(super) struct DiscoveryTask {
     prober: Prober,
     schedule: Schedule,
     fences: Fences,
+    /// As of the last refresh, and whether users had sent nothing since the one before.
+    traffic: Traffic,
+    is_idle: bool,
     lag_tracker: Arc<Mutex<LagTracker>>,
     events: broadcast::Sender<TopologyEvent>,
     layout: Layout,
@@ -50,6 +53,8 @@ impl DiscoveryTask {
             prober: Prober::new(registry),
             schedule: Schedule::new(registry.config().scan_interval, Instant::now()),
             fences: Fences::new(Instant::now()),
+            traffic: Traffic::default(),
+            is_idle: false,
             lag_tracker,
             events,
             layout: Layout::default(),
@@ -60,7 +65,7 @@ impl DiscoveryTask {
 
     /// The first refresh, whose failure is the user's to see.
     pub(super) async fn begin(&mut self) -> Result<()> {
-        self.refresh(false).await?;
+        self.refresh(false, true).await?;
         if self.verdict().is_err()
             && let Some(error) =
                 self.prober.probes.failures().find(|error| error.is_misconfiguration())
@@ -72,7 +77,8 @@ impl DiscoveryTask {
             && let Some(at) = self.found.recheck.filter(|at| at.max(&Instant::now()) < &limit)
         {
             sleep_until(at).await;
-            self.recheck().await;
+            self.prober.ask(&self.found.behind).await;
+            self.publish(false);
         }
         Ok(())
     }
@@ -91,11 +97,12 @@ impl DiscoveryTask {
             }
             refresh_wanted |= self.prober.changed;
             let refresh_at = self.schedule.next_refresh(refresh_wanted);
-            let recheck_at = self.found.recheck.map(|at| at.max(self.fences.recheck_after));
+            let recheck_at = self.recheck();
             tokio::select! {
                 biased;
                 () = sleep_until(refresh_at) => {
-                    let outcome = self.refresh(refresh_wanted).await.and_then(|()| self.verdict());
+                    let outcome = self.refresh(refresh_wanted, !waiting.is_empty()).await;
+                    let outcome = outcome.and_then(|()| self.verdict());
                     refresh_wanted = registry.has_stuck_calls();
                     // A caller that has gone needs no answer.
                     waiting.drain(..).for_each(|done| drop(done.send(outcome.clone())));
@@ -115,17 +122,20 @@ impl DiscoveryTask {
                 () = registry.fence_wanted(), if !fence_wanted && registry.stamps().is_some() => fence_wanted = true,
                 () = sleep_until(self.fences.next), if fence_wanted => {
                     fence_wanted = false;
-                    if self.fences.run(&mut self.prober, &self.found.topology, registry.telemetry().commands.get()).await {
-                        self.publish(false);
-                    }
+                    self.fence().await;
                 }
-                () = sleep_until(recheck_at.unwrap_or(refresh_at)), if recheck_at.is_some() => self.recheck().await,
+                () = sleep_until(recheck_at.unwrap_or(refresh_at)), if recheck_at.is_some() => {}
                 Some(_) = self.replaced_checks.join_next() => {}
             }
         }
     }
 
-    async fn refresh(&mut self, wanted: bool) -> Result<()> {
+    async fn refresh(&mut self, wanted: bool, is_awaited: bool) -> Result<()> {
+        let traffic = self.registry.table().traffic();
+        let new = traffic.since(std::mem::replace(&mut self.traffic, traffic));
+        self.is_idle = new == Traffic::default() && !is_awaited;
+        self.prober.skips_offsets =
+            !self.schedule.takes_offsets(self.is_idle, Instant::now()) && !is_awaited;
         let reason = match wanted {
             _ if self.schedule.is_repeating(Instant::now()) => RefreshReason::Repeat,
             true => RefreshReason::Doubt,
@@ -133,6 +143,7 @@ impl DiscoveryTask {
         };
         let version = self.registry.table().version();
         let decision = self.source.refresh(&self.registry, &mut self.prober, reason).await;
+        self.prober.skips_offsets = false;
         let has_news = std::mem::take(&mut self.prober.changed);
         let (settled, outcome) = match decision {
             Ok(LayoutUpdate { layout, settled }) => {
@@ -168,9 +179,31 @@ impl DiscoveryTask {
         ))
     }
 
-    async fn recheck(&mut self) {
-        self.prober.ask(&self.found.behind).await;
-        self.publish(false);
+    /// Takes the primaries' positions, if that is affordable. Their replicas are then behind, and
+    /// so are asked next.
+    async fn fence(&mut self) {
+        let shards = self.found.topology.shards.iter();
+        let shards = shards.filter(|it| it.replicas.iter().any(|it| it.health == Health::Fit));
+        let primaries =
+            Vec::from_iter(shards.flat_map(|it| &it.primary).map(|it| it.address.clone()));
+        self.is_idle = false;
+        if self.fences.afford(primaries.len(), self.registry.table().traffic(), Instant::now()) {
+            self.prober.ask(&primaries).await;
+            self.publish(false);
+        }
+    }
+
+    /// Asks the replicas that are behind again if it is time, or else says when it will be. An idle
+    /// client leaves that to the next refresh, unless one is waiting to be let back in.
+    fn recheck(&mut self) -> Option<Instant> {
+        let is_lagging = |member: &Member| member.health == Health::Lagging;
+        if self.is_idle && !self.found.topology.members().any(is_lagging) {
+            return None;
+        }
+        if self.found.recheck.take_if(|at| *at <= Instant::now()).is_some() {
+            self.prober.start(&self.found.behind);
+        }
+        self.found.recheck
     }
 
     /// Assesses the latest answers. The routing table is replaced after a refresh, or if it would route

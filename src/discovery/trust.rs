@@ -17,7 +17,8 @@ use crate::topology::Id;
 /// the rest of a large cluster.
 const BRIEF_ABSENCE: Duration = Duration::from_secs(1);
 
-/// The same when the other deployment may be a stranger. It outlasts a failover on default settings.
+/// The same when the other deployment may be a stranger. It outlasts a failover on default settings,
+/// so it is also how long a member that is absent is still shown and its seed left alone.
 pub(super) const LONG_ABSENCE: Duration = Duration::from_secs(30);
 
 /// How long an id or an address outlasts its last sign of life. It is long enough for a machine to

@@ -3,7 +3,6 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -12,9 +11,7 @@ use super::signals::Signals;
 use crate::Error;
 use crate::connection::{Connection, Listener};
 use crate::error::is_at_maxclients;
-
-/// For how long the connections stay merged before the server is tried for room again.
-const SHARED_FOR: Duration = Duration::from_secs(60);
+use crate::time::REFUSAL_LASTS;
 
 /// It listens to the node's pool, and passes on what it hears.
 pub(super) struct Control {
@@ -77,7 +74,7 @@ impl Control {
     pub(super) fn makes_room_after(&self, refusal: &Error) -> bool {
         let is_crowded = is_at_maxclients(refusal.message());
         if is_crowded {
-            let shared = ControlState::SharedUntil(Instant::now() + SHARED_FOR);
+            let shared = ControlState::SharedUntil(Instant::now() + REFUSAL_LASTS);
             drop(std::mem::replace(&mut *self.state.lock(), shared));
         }
         is_crowded

@@ -17,4 +17,4 @@ pub(crate) use self::registry::NodeRegistry;
 pub(crate) use self::replica_choice::Candidate;
 pub(crate) use self::replica_choice::{Choice, choose};
 pub(crate) use self::retry_gate::{Obstacle, RetryGate};
-pub(crate) use self::routing_table::{RoutingTable, Target};
+pub(crate) use self::routing_table::{RoutingTable, Target, Traffic};

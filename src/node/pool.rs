@@ -106,6 +106,10 @@ impl Node {
         self.pool.iter().map(Connection::load).sum()
     }
 
+    pub(super) fn commands_sent(&self) -> u64 {
+        self.pool.iter().map(Connection::commands_sent).sum()
+    }
+
     /// False while a shared connection is known to be down or stalled.
     #[inline]
     pub(crate) fn is_responsive(&self) -> bool {
@@ -117,6 +121,7 @@ impl Node {
         self.pool.iter().chain(self.control.own().as_deref()).any(Connection::is_open)
     }
 
+    #[inline]
     pub(crate) fn round_trip(&self) -> &RoundTrip {
         self.pool[0].round_trip()
     }

@@ -21,6 +21,7 @@ use super::written_servers::WrittenServers;
 use crate::connection::{Connector, Listener, WriteOrder};
 use crate::consistency::WriteStamps;
 use crate::telemetry::{NodeStats, Stats, Telemetry};
+use crate::time::KEPT_UNUSED;
 use crate::{Address, Config, Consistency, Error, Result, Shard, Topology};
 
 /// How long a MOVED outranks slot maps that contradict it, while gossip spreads the news.
@@ -29,9 +30,6 @@ const MOVE_TRUSTED: Duration = Duration::from_secs(2);
 /// The same for maps that still name the old owner. Dragonfly's do until a controller replaces
 /// them, and meanwhile the old owner's replicas answer with the values that the slot left behind.
 const MOVE_AWAITED: Duration = Duration::from_secs(60);
-
-/// How long a node outside the topology keeps its connections after it was last named.
-const NAMED_NODE_KEPT: Duration = Duration::from_secs(30);
 
 pub(crate) struct NodeRegistry {
     config: Arc<Config>,
@@ -172,7 +170,7 @@ impl NodeRegistry {
         edits.members = topology.members().map(|member| self.node(&member.address)).collect();
         let TableEdits { members, named_nodes, .. } = &mut *edits;
         members.iter().for_each(|member| drop(named_nodes.remove(member.address())));
-        named_nodes.retain(|_, (node, at)| at.elapsed() < NAMED_NODE_KEPT && node.is_responsive());
+        named_nodes.retain(|_, (node, at)| at.elapsed() < KEPT_UNUSED && node.is_responsive());
         let owners_changed = !owners(&topology).eq(owners(self.table().topology()));
 
         if topology.identity != self.table().topology().identity {

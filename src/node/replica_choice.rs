@@ -1,10 +1,13 @@
 //! Which server of a shard answers a read. Health comes first, then freshness, then preference, then
-//! load.
+//! latency and load.
 
 use std::time::Duration;
 
 /// Servers whose round trips differ by less than this are equally near.
 const BAND: Duration = Duration::from_millis(1);
+
+/// Added to each replica's latency, in microseconds, so that the noise of a short link does not count.
+const NOISE: u64 = 5_000;
 
 /// A replica, as the choice sees it.
 #[derive(Clone, Copy)]
@@ -13,6 +16,18 @@ pub(crate) struct Candidate {
     pub(crate) fresh_through: u64,
     pub(crate) rank: u32,
     pub(crate) load: usize,
+    /// Its peak EWMA, in microseconds.
+    pub(crate) latency: u32,
+}
+
+impl Candidate {
+    /// Stands for the time until one more read would be answered. The one whose turn it is gets a
+    /// third off, so that replicas of about the same speed share the reads.
+    #[inline]
+    fn cost(self, has_turn: bool) -> u64 {
+        let weight = if has_turn { 2 } else { 3 };
+        (u64::from(self.latency) + NOISE) * (self.load as u64 + 1) * weight
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +62,7 @@ pub(crate) fn choose(
             continue;
         }
         eligible += 1;
-        let merit = (replica.rank, replica.load);
+        let merit = (replica.rank, replica.cost(index == first));
         if best.is_none_or(|(_, best)| merit < best) {
             best = Some((index, merit));
         }
@@ -71,7 +86,8 @@ pub(crate) fn rank(in_other_zone: bool, distance: Option<Duration>) -> u32 {
 mod tests {
     use super::*;
 
-    const FIT: Candidate = Candidate { usable: true, fresh_through: 5, rank: 1, load: 3 };
+    const FIT: Candidate =
+        Candidate { usable: true, fresh_through: 5, rank: 1, load: 3, latency: 100 };
 
     fn pick(replicas: &[Candidate], needed: u64, primary_rank: u32, turn: usize) -> Choice {
         choose(replicas.len(), |index| replicas[index], needed, Some(primary_rank), turn)
@@ -89,13 +105,15 @@ mod tests {
         assert_eq!(pick(&[dead_local, FIT], 5, 1, 0), replica(1, false));
         assert_eq!(pick(&[stale_local, FIT], 5, 1, 0), replica(1, false));
         assert_eq!(pick(&[FIT, busy_local], 5, 1, 0), replica(1, true));
-        assert_eq!(pick(&[FIT, Candidate { load: 2, ..FIT }], 5, 1, 0), replica(1, true));
+        assert_eq!(pick(&[FIT, Candidate { load: 1, ..FIT }], 5, 1, 0), replica(1, true));
+        let idle_but_slow = Candidate { load: 0, latency: 150_000, ..FIT };
+        assert_eq!(pick(&[idle_but_slow, FIT], 5, 1, 0), replica(1, true));
     }
 
     #[test]
     fn equals_take_turns() {
         assert_eq!(
-            [0, 1, 2].map(|turn| pick(&[FIT, FIT], 0, 1, turn)),
+            [0, 1, 2].map(|turn| pick(&[FIT, Candidate { latency: 900, ..FIT }], 0, 1, turn)),
             [0, 1, 0].map(|index| replica(index, true))
         );
     }

@@ -52,6 +52,23 @@ pub(crate) struct Target {
     probed: bool,
 }
 
+/// How many of users' commands the servers in a routing table have been sent.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Traffic {
+    pub(crate) to_primaries: u64,
+    pub(crate) to_replicas: u64,
+}
+
+impl Traffic {
+    /// A server that leaves the table takes its count along.
+    pub(crate) fn since(self, earlier: Self) -> Self {
+        Self {
+            to_primaries: self.to_primaries.saturating_sub(earlier.to_primaries),
+            to_replicas: self.to_replicas.saturating_sub(earlier.to_replicas),
+        }
+    }
+}
+
 impl Target {
     /// A node that a redirect or the user named.
     pub(crate) fn named(node: Arc<Node>, identity: Identity) -> Self {
@@ -77,6 +94,7 @@ impl Target {
             fresh_through: self.node.fresh_through(),
             rank: self.rank,
             load: self.node.load(),
+            latency: self.node.round_trip().peak(),
         }
     }
 }
@@ -202,6 +220,13 @@ impl RoutingTable {
 
     pub(crate) fn targets(&self) -> impl Iterator<Item = &Target> {
         self.shards.iter().flat_map(|shard| shard.primary.iter().chain(&shard.replicas))
+    }
+
+    pub(crate) fn traffic(&self) -> Traffic {
+        let sent = |leads| {
+            self.targets().filter(|it| it.leads == leads).map(|it| it.node.commands_sent()).sum()
+        };
+        Traffic { to_primaries: sent(true), to_replicas: sent(false) }
     }
 
     /// Gives `slot` to `node`, which gets a shard of its own if it is no shard's primary.

@@ -225,7 +225,7 @@ impl ReadGuard<'_> {
 
 impl WriteObserver for Store {
     fn wrote(&self, request: &Request) {
-        if request.flags.intersects(Flags::SCRIPT | Flags::UNKNOWN) {
+        if request.flags.hides_writes() || request.flags.contains(Flags::UNKNOWN) {
             self.require_barrier();
         } else if request.keys.is_empty() {
             // Such as FLUSHALL, and SWAPDB, of which servers say nothing.

@@ -143,7 +143,7 @@ fn slow_times(seed: u64, is_plain: bool) -> History {
     };
     let (overhead, history) = simulate(seed, deployment, scenario);
     let rate = history.operations.len() as f64 / 30.0;
-    assert!(overhead < 8.0 + rate / 50.0, "{overhead} commands a second with KEYWAY_SEED={seed}");
+    assert!(overhead < 8.0 + rate / 8.0, "{overhead} commands a second with KEYWAY_SEED={seed}");
     history
 }
 

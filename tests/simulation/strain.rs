@@ -1,5 +1,6 @@
 //! Fixed cases of strain, with the figures that keyway has to reach in each.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -253,6 +254,60 @@ fn write_beside_a_shard_that_is(state: State) {
     assert!(ran.iter().all(|it| it.runs[0].at - it.started < ms(250)));
 }
 
+/// The share of the reads that were started `during` some time, and ran on one of `processes`.
+fn share_of_reads(history: &History, processes: &[usize], during: Range<Duration>) -> f64 {
+    let reads = history.operations.iter().filter(|it| !it.writes);
+    let reads = Vec::from_iter(reads.filter(|it| during.contains(&(it.started - history.began))));
+    let theirs = reads.iter().filter(|it| processes.contains(&it.success().unwrap().process));
+    theirs.count() as f64 / reads.len() as f64
+}
+
+#[test]
+fn replicas_serve_most_reads_beside_scripts_and_the_primary_gets_less_to_do() {
+    let (probes, history) = simulate(1, (Kind::Group, 2), async {
+        let user = user(0).await;
+        for number in 0..2_000 {
+            let way = if number % 20 == 0 { Way::Script } else { Way::Alone };
+            let is_script = way == Way::Script;
+            user.start(vec![operation(usize::from(is_script), is_script)], way, Duration::MAX);
+            sleep(ms(3)).await;
+        }
+        sleep(ms(100)).await;
+        world(|world| world.processes[0].overhead)
+    });
+    let share = share_of_reads(&history, &[1, 2], ms(1_000)..ms(9_000));
+    assert!(share >= 0.8 && probes <= 200, "{share} with {probes} probes");
+}
+
+#[test]
+fn a_slow_replica_loses_its_reads_and_gets_them_back() {
+    let (shown, history) = simulate(1, (Kind::Group, 2), async {
+        let user = user(0).await;
+        let read_for = async |time| {
+            // One at a time, so that the replicas' queues say nothing.
+            let end = Instant::now() + ms(time);
+            while Instant::now() < end {
+                user.start_one(operation(0, false));
+                while world(|world| world.history.operations.last().unwrap().ended.is_none()) {
+                    sleep(ms(1)).await;
+                }
+            }
+        };
+        let delay = |time| cause("a delay", |world| world.hosts[1].link.round_trip = ms(time));
+        read_for(2_000).await;
+        delay(150);
+        read_for(5_000).await;
+        let shown = user.latency_of(1);
+        delay(2);
+        read_for(5_000).await;
+        shown
+    });
+    let share = |from, to| share_of_reads(&history, &[1], ms(from)..ms(to));
+    let (slow, well) = (share(4_000, 7_000), share(10_000, 12_000));
+    assert!(slow < 0.05 && (0.4..0.6).contains(&well), "{slow} and {well}");
+    assert!(shown >= ms(140), "{shown:?}");
+}
+
 /// The most commands a second and connections that a server which is up gets from each of so many
 /// `clients` during `work`.
 async fn overhead(clients: usize, work: impl Future) -> (f64, f64) {
@@ -297,6 +352,19 @@ fn fleet(kind: Kind, clients: usize, fate: State) {
         idle.0, outage.0, outage.1
     );
     assert!(idle.0 <= 1.5 && idle.1 == 0.0 && outage.0 <= 8.0 && outage.1 == 0.0);
+}
+
+#[test]
+fn idle_clients_cost_as_little_while_others_write() {
+    let ((commands, _), _) = simulate(1, (Kind::Group, 2), async {
+        let (writer, _idle) = (user(0).await, join_all((1..20).map(user)).await);
+        world(|world| world.processes.iter_mut().for_each(|it| it.lag = ms(10)));
+        offer(&writer, (1, ms(2)), ms(2_000), write).await;
+        let overhead = overhead(20, offer(&writer, (1, ms(2)), ms(10_000), write)).await;
+        sleep(ms(100)).await;
+        overhead
+    });
+    assert!(commands <= 1.5, "{commands}");
 }
 
 #[test]

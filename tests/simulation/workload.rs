@@ -125,6 +125,13 @@ impl User {
         }
     }
 
+    /// The latency that its client shows for the server on `host`.
+    pub fn latency_of(&self, host: usize) -> Duration {
+        let Via::Keyway(redis) = &self.via else { panic!("a plain connection measures nothing") };
+        let topology = redis.topology();
+        topology.members().find(|it| *it.address() == address(host)).unwrap().latency().unwrap()
+    }
+
     pub fn start_one(&self, operation: Operation) {
         self.start(vec![operation], Way::Alone, Duration::MAX);
     }

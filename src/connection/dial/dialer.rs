@@ -21,11 +21,9 @@ use crate::config::Login;
 use crate::connection::round_trip::RoundTrip;
 use crate::resp::Args;
 use crate::time::LAST_LOOK;
+use crate::time::REFUSAL_LASTS;
 use crate::topology::{ClusterIds, Identity};
 use crate::{Address, Config, Credentials, Error, ErrorKind, Result, config};
-
-/// How long commands stay left out before a dial tries them again.
-const UNSUPPORTED_FOR: Duration = Duration::from_secs(300);
 
 /// How many dials in a row must fail before a server that once answered everything is suspected
 /// of having become a proxy.
@@ -194,7 +192,7 @@ impl Dial<'_> {
 
     async fn run(&self) -> Result<(HandshakeStream, ServerHello)> {
         let unsupported =
-            self.peer.unsupported.filter(|(_, since)| since.elapsed() < UNSUPPORTED_FOR);
+            self.peer.unsupported.filter(|(_, since)| since.elapsed() < REFUSAL_LASTS);
         let stream = self.open().await?;
         let mut usual =
             pin!(self.greet(stream, unsupported.map(|(steps, _)| steps).unwrap_or_default()));

@@ -200,7 +200,6 @@ impl ClusterSource {
                 Some(address) => {
                     let question = self.ask(prober.node(&address).clone(), reason);
                     self.queries.start(&address, question);
-                    prober.commands += 1;
                     let Some(answer) =
                         self.queries.next_by(Instant::now() + HEDGE + self.round_trip * 4).await
                     else {

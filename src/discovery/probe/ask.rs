@@ -1,7 +1,6 @@
 //! Asks one server who it is and how far it has come, in the way that it allows.
 
 use std::io;
-use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::Instant;
@@ -11,14 +10,12 @@ use crate::connection::{ServerHello, hello_says_replica};
 use crate::consistency::Position;
 use crate::convert::decode;
 use crate::node::Node;
+use crate::time::REFUSAL_LASTS;
 use crate::topology::{Id, ServerInfo};
 use crate::{Address, Config, Error, ErrorKind, Reader, Result, resp};
 
 const SERVER: &[&str] = &["INFO", "server"];
 const REPLICATION: &[&str] = &["INFO", "replication"];
-
-/// A refused command is tried again this much later, in case the ACL has changed.
-const REFUSAL_LASTS: Duration = Duration::from_secs(300);
 
 /// What earlier probes taught about how to ask a server, and what they cost.
 #[derive(Clone, Default)]
@@ -29,17 +26,34 @@ pub(crate) struct ProbeOptions {
     /// The socket that gave the last answer.
     socket: Option<Id>,
     server_section: Option<ServerSection>,
-    /// How many commands the last probe sent.
-    pub(super) commands: usize,
+    /// Dragonfly is to be asked for its offsets only if its standing has changed.
+    pub(super) skips_offsets: bool,
 }
 
-/// A reply to INFO SERVER. It holds for as long as the same socket shows the same role and history.
+/// A reply to INFO SERVER. It holds for as long as the same socket shows the same standing.
 #[derive(Clone)]
 struct ServerSection {
     reply: Bytes,
     received: Instant,
     socket: Id,
-    standing: (bool, Option<Id>),
+    standing: Standing,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Standing {
+    is_replica: bool,
+    history: Option<Id>,
+    /// It is a Dragonfly whose threads are replicating. Each has an offset of its own, and INFO has
+    /// only their sum.
+    streams: bool,
+}
+
+impl Standing {
+    fn of(info: &ServerInfo) -> Self {
+        let streams = info.is_synced() || (!info.is_replica && info.attached > 0);
+        let (is_replica, history) = (info.is_replica, info.replid);
+        Self { is_replica, history, streams: streams && info.dragonfly }
+    }
 }
 
 impl ProbeOptions {
@@ -57,7 +71,6 @@ pub(crate) async fn probe(
     options: &mut ProbeOptions,
 ) -> Result<Report> {
     let had_socket = node.can_be_probed();
-    options.commands = 0;
     match probe_once(node, config, epoch, options).await {
         // One lost socket says nothing about its server.
         Err(_) if had_socket && !node.can_be_probed() => {
@@ -137,7 +150,6 @@ async fn ask(
     commands: &[&[&str]],
     options: &mut ProbeOptions,
 ) -> Result<Vec<Bytes>> {
-    options.commands += commands.len();
     let (replies, socket) =
         node.probe_socket(commands, config.connect_timeout).await.map_err(classify)?;
     options.socket = Some(socket);
@@ -162,67 +174,68 @@ async fn ask_info(
             [server, replication].map(|it| Reader::new(it).bytes().unwrap_or_default());
         ServerInfo::parse(&[server, b"\n", replication].concat())
     };
-    let position = |info: &ServerInfo, offsets: Option<_>| {
-        info.replid.zip(offsets).map(|(history, offsets)| Position { history, offsets })
-    };
-    if let Some(known) = options.server_section.take().filter(|it| it.socket == hello.socket) {
-        let replies = ask(node, config, &[REPLICATION], options).await.inspect_err(|_| {
-            options.server_section = Some(known.clone());
-        })?;
-        if let Some(mut info) = replies.first().and_then(|it| parse(&known.reply, it))
-            && (options.socket, (info.is_replica, info.replid))
-                == (Some(known.socket), known.standing)
+    let has_offsets = hello.dragonfly && is_allowed(options.refused_offsets);
+    if let Some(known) = options.server_section.clone().filter(|it| it.socket == hello.socket) {
+        let asks_offsets = has_offsets && known.standing.streams && !options.skips_offsets;
+        let commands = [offsets_command(known.standing.is_replica), REPLICATION];
+        let replies = ask(node, config, &commands[usize::from(!asks_offsets)..], options).await?;
+        if let Some((replication, offsets)) = replies.split_last()
+            && let Some(mut info) = parse(&known.reply, replication)
+            && (options.socket, Standing::of(&info)) == (Some(known.socket), known.standing)
         {
             info.uptime = info.uptime.map(|uptime| uptime + known.received.elapsed().as_secs());
-            options.server_section = Some(known);
-            let position = position(&info, info.offset.map(|offset| [offset][..].into()));
+            let position = position(&info, offsets.first(), options);
             return Ok(Some((info, position)));
         }
     }
+    options.server_section = None;
     let as_replica = options.is_replica.or(hello.is_replica) == Some(true);
-    // Dragonfly's threads replicate separately, and INFO has only the sum of their offsets.
-    let offsets: &[&str] =
-        if as_replica { &["DEBUG", "REPLICA", "OFFSET"] } else { &["DFLY", "REPLICAOFFSET"] };
-    let commands: &[_] = match hello.dragonfly && is_allowed(options.refused_offsets) {
-        true => &[SERVER, REPLICATION, offsets, REPLICATION],
+    let commands: &[_] = match has_offsets {
+        true => &[SERVER, REPLICATION, offsets_command(as_replica), REPLICATION],
         false => &[SERVER, REPLICATION],
     };
     let replies = ask(node, config, commands, options).await?;
-    let [server, .., replication] = &replies[..] else { return Ok(None) };
-    let Some(info) = parse(server, replication) else { return Ok(None) };
-    let offsets = match &replies[..] {
-        [_, before, offsets, _] => {
-            let denials = ["NOPERM", "ERR unknown"].map(str::as_bytes);
-            let denied = resp::error_text(offsets)
-                .is_some_and(|text| denials.iter().any(|it| text.starts_with(it)));
-            options.refused_offsets = denied.then(Instant::now);
-            // The offsets mean something only while a stream runs, and in one role and history.
-            let streams = |info: &ServerInfo| {
-                info.is_replica == as_replica
-                    && (info.is_synced() || (!as_replica && info.attached > 0))
-            };
-            let steady =
-                parse(server, before).is_some_and(|it| streams(&it) && it.replid == info.replid);
-            let offsets = match as_replica {
-                true => decode::<(Bytes, Vec<u64>)>(offsets).map(|(_, offsets)| offsets),
-                false => decode(offsets),
-            };
-            offsets
-                .ok()
-                .filter(|offsets| steady && streams(&info) && !offsets.is_empty())
-                .map(Into::into)
-        }
-        _ => info.offset.map(|offset| [offset][..].into()),
+    let [server, before, ..] = &replies[..] else { return Ok(None) };
+    let Some(info) = replies.last().and_then(|it| parse(server, it)) else { return Ok(None) };
+    // The offsets mean something only while a stream runs, and in one role and history.
+    let standing = Standing::of(&info);
+    let is_steady = |_: &&Bytes| {
+        (standing.streams && standing.is_replica == as_replica)
+            && parse(server, before).is_some_and(|it| Standing::of(&it) == standing)
     };
-    // Without a run id, only the uptime tells one process from the next.
-    options.server_section =
-        options.socket.filter(|_| !info.dragonfly && info.unique_id().is_some()).map(|socket| {
-            let (reply, standing) =
-                (Bytes::copy_from_slice(server), (info.is_replica, info.replid));
-            ServerSection { reply, received: Instant::now(), socket, standing }
-        });
-    let position = position(&info, offsets);
+    let position = position(&info, replies.get(2).filter(is_steady), options);
+    // Where no id tells one process from the next, the uptime has to.
+    let is_named = info.dragonfly || info.unique_id().is_some();
+    options.server_section = options.socket.filter(|_| is_named).map(|socket| {
+        let (reply, received) = (Bytes::copy_from_slice(server), Instant::now());
+        ServerSection { reply, received, socket, standing }
+    });
     Ok(Some((info, position)))
+}
+
+fn offsets_command(of_replica: bool) -> &'static [&'static str] {
+    if of_replica { &["DEBUG", "REPLICA", "OFFSET"] } else { &["DFLY", "REPLICAOFFSET"] }
+}
+
+/// How far a server has come, by its `info` or by Dragonfly's reply with its `offsets`.
+fn position(
+    info: &ServerInfo,
+    offsets: Option<&Bytes>,
+    options: &mut ProbeOptions,
+) -> Option<Position> {
+    let history = info.replid?;
+    let Some(reply) = offsets else {
+        return info.offset.map(|offset| Position { history, offsets: [offset][..].into() });
+    };
+    let denials = ["NOPERM", "ERR unknown"].map(str::as_bytes);
+    let is_denied =
+        resp::error_text(reply).is_some_and(|text| denials.iter().any(|it| text.starts_with(it)));
+    options.refused_offsets = is_denied.then(Instant::now);
+    let offsets: Vec<u64> = match info.is_replica {
+        true => decode::<(Bytes, _)>(reply).ok()?.1,
+        false => decode(reply).ok()?,
+    };
+    (!offsets.is_empty()).then(|| Position { history, offsets: offsets.into() })
 }
 
 /// HELLO tells the role to any user. `None` when the server does not know even that command.

@@ -44,9 +44,26 @@ pub(crate) enum Presence {
 pub(crate) struct LastReport {
     pub(crate) report: Report,
     pub(crate) run: Id,
+    /// The shorter of the last two probes' round trips, so that one pause does not make it look far.
     pub(crate) latency: Duration,
+    /// The last answer in its present standing that had a position.
+    pub(crate) progress: Option<Progress>,
     /// Since when it has been seen in sync with its present history, without a break.
     pub(crate) synced_since: Option<Instant>,
+}
+
+/// A position, and when it was asked for and given.
+#[derive(Clone, Debug)]
+pub(crate) struct Progress {
+    pub(crate) position: Position,
+    pub(crate) sent: Instant,
+    pub(crate) received: Instant,
+}
+
+impl Report {
+    fn round_trip(&self) -> Duration {
+        self.received.saturating_duration_since(self.sent)
+    }
 }
 
 #[derive(Default)]
@@ -96,11 +113,15 @@ impl ProbeHistory {
             _ => News::Changed,
         };
         let new_run = || report.info.unique_id().unwrap_or(Id::of((address, report.received)));
-        let round_trip = report.received.saturating_duration_since(report.sent);
+        let (round_trip, Report { sent, received, .. }) = (report.round_trip(), &report);
+        let progress = (report.position.clone())
+            .map(|position| Progress { position, sent: *sent, received: *received })
+            .or_else(|| steady.filter(|it| it.report.socket == report.socket)?.progress.clone());
         let synced_since = steady.and_then(|steady| steady.synced_since).or(Some(report.received));
         record.last = Some(LastReport {
             run: same.map_or_else(new_run, |same| same.run),
-            latency: same.map_or(round_trip, |same| smooth(same.latency, round_trip)),
+            latency: same.map_or(round_trip, |same| round_trip.min(same.report.round_trip())),
+            progress,
             synced_since: synced_since.filter(|_| report.info.is_synced()),
             report,
         });
@@ -148,15 +169,6 @@ impl ProbeHistory {
 
 fn standing(info: &ServerInfo) -> impl PartialEq {
     (info.is_replica, info.link, info.replid, &info.upstream, info.attached)
-}
-
-/// Falls quickly and rises slowly, so that one pause does not make a near server look far.
-fn smooth(latency: Duration, sample: Duration) -> Duration {
-    if sample < latency {
-        (latency + sample) / 2
-    } else {
-        (latency * 3 + sample.min(latency * 2)) / 4
-    }
 }
 
 fn is_same_process(before: &Report, after: &Report) -> bool {

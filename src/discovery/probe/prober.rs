@@ -11,12 +11,9 @@ use tokio::time::Instant;
 use super::ask::{ProbeOptions, probe};
 use super::history::{News, Presence, ProbeHistory, Report};
 use crate::consistency::WriteStamps;
-use crate::discovery::queries::Queries;
+use crate::discovery::queries::{BRIEF_WAIT, Queries};
 use crate::node::{Node, NodeRegistry};
 use crate::{Address, Result};
-
-/// How long a round waits for a server whose last probe failed.
-const HOPE: Duration = Duration::from_millis(10);
 
 pub(crate) struct Prober {
     registry: Arc<NodeRegistry>,
@@ -30,8 +27,8 @@ pub(crate) struct Prober {
     /// An answer has come that an election should look at.
     pub(crate) changed: bool,
     pub(crate) restarted: Vec<Address>,
-    /// How many commands probes have sent.
-    pub(crate) commands: u64,
+    /// Probes are to leave out Dragonfly's offsets, which take a command of their own.
+    pub(crate) skips_offsets: bool,
 }
 
 impl Prober {
@@ -45,7 +42,7 @@ impl Prober {
             probes: ProbeHistory::default(),
             changed: false,
             restarted: Vec::new(),
-            commands: 0,
+            skips_offsets: false,
         }
     }
 
@@ -75,12 +72,22 @@ impl Prober {
                 hoped.insert(address);
             }
         }
-        while !expected.is_empty() || (!hoped.is_empty() && now.elapsed() < HOPE) {
-            let until = if expected.is_empty() { now + HOPE } else { deadline };
+        while !expected.is_empty() || (!hoped.is_empty() && now.elapsed() < BRIEF_WAIT) {
+            let until = if expected.is_empty() { now + BRIEF_WAIT } else { deadline };
             let Some((address, answer)) = self.queries.next_by(until).await else { break };
             expected.remove(&address);
             hoped.remove(&address);
             self.record(&address, answer);
+        }
+    }
+
+    /// Probes `addresses` and does not wait. Their answers come as [stragglers](Self::straggler).
+    pub(crate) fn start(&mut self, addresses: &[Address]) {
+        let epoch = self.registry.stamps().map_or(0, WriteStamps::close_epoch);
+        for address in addresses {
+            if !self.queries.is_open(address) {
+                self.launch(address, epoch, Instant::now());
+            }
         }
     }
 
@@ -97,11 +104,6 @@ impl Prober {
         self.probes.retain(|address| wanted.contains(address));
     }
 
-    /// About how many commands probing `address` sends.
-    pub(crate) fn cost(&self, address: &Address) -> u64 {
-        self.contacts.get(address).map_or(0, |(_, options)| options.commands as u64)
-    }
-
     fn launch(&mut self, address: &Address, epoch: u64, now: Instant) {
         let (node, config) = (self.node(address).clone(), self.registry.config().clone());
         let (limit, dial_time) = (node.round_trip().stall_limit(), node.round_trip().dial_time());
@@ -111,13 +113,13 @@ impl Prober {
         };
         self.probes.expect(address, now + limit + dial_time);
         let mut options = self.contacts[address].1.clone();
+        options.skips_offsets = self.skips_offsets;
         self.queries.start(address, async move {
             (probe(&node, &config, epoch, &mut options).await, options)
         });
     }
 
     fn record(&mut self, address: &Address, (answer, options): (Result<Report>, ProbeOptions)) {
-        self.commands += options.commands as u64;
         let Some(contact) = self.contacts.get_mut(address) else { return };
         contact.1 = options;
         if answer.is_ok() {

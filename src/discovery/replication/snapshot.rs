@@ -12,10 +12,8 @@ use super::known::{AddressSource, KnownAddress, LastRole};
 use super::membership::{Evidence, Responder};
 use crate::Address;
 use crate::discovery::probe::{LastReport, Presence, ProbeHistory, Report};
+use crate::discovery::trust::LONG_ABSENCE;
 use crate::topology::{Id, LayoutMember, ServerInfo};
-
-/// How long a member that stopped answering, and that nobody lists, is still shown.
-const SHOWN_FOR: Duration = Duration::from_secs(30);
 
 pub(super) struct GroupSnapshot<'a> {
     group: &'a ReplicationGroup,
@@ -309,7 +307,7 @@ impl<'a> GroupSnapshot<'a> {
         }
         let answers_elsewhere =
             self.servers.iter().any(|it| it.runs().any(|run| Some(run) == known.run));
-        let recent = self.now.saturating_duration_since(known.relevant) < SHOWN_FOR;
+        let recent = self.now.saturating_duration_since(known.relevant) < LONG_ABSENCE;
         let was_member = recent
             && matches!(known.role, Some(LastRole::Replica(_)))
             && known.origin < AddressSource::DragonflyUpstream(0);

@@ -12,16 +12,11 @@ use super::decide::decide_layout;
 use super::group::ReplicationGroup;
 use crate::discovery::probe::{ProbeHistory, Prober, locate};
 use crate::discovery::sentinel::Sentinels;
+use crate::discovery::trust::LONG_ABSENCE;
 use crate::node::NodeRegistry;
+use crate::time::Backoff;
 use crate::topology::LayoutUpdate;
 use crate::{Address, Config, Result};
-
-/// The time between redials of the seeds, which grows while the group stays unsettled.
-const FIRST_REDIAL_GAP: Duration = Duration::from_millis(200);
-const LAST_REDIAL_GAP: Duration = Duration::from_secs(2);
-
-/// The same for seeds that answer as the group's replicas.
-const REPLICA_REDIAL_GAP: Duration = Duration::from_secs(30);
 
 pub(crate) struct ReplicationSource {
     config: Arc<Config>,
@@ -29,8 +24,10 @@ pub(crate) struct ReplicationSource {
     sentinels: Option<Sentinels>,
     /// The addresses that the user gave for the servers themselves.
     seeds: Vec<Address>,
+    /// When to redial the seeds next. The gap grows while the group stays unsettled.
     redial_after: Instant,
     redial_gap: Duration,
+    /// The same for seeds that answer as the group's replicas.
     redial_all_after: Instant,
 }
 
@@ -48,8 +45,8 @@ impl ReplicationSource {
             sentinels,
             seeds,
             redial_after: now,
-            redial_all_after: now + REPLICA_REDIAL_GAP,
-            redial_gap: FIRST_REDIAL_GAP,
+            redial_all_after: now + LONG_ABSENCE,
+            redial_gap: Backoff::SERVER.longest,
         })
     }
 
@@ -71,13 +68,14 @@ impl ReplicationSource {
         let decision = decide_layout(&mut self.group, &prober.probes, now);
         prober.retain(self.group.addresses());
         if decision.settled {
-            (self.redial_gap, self.redial_all_after) = (FIRST_REDIAL_GAP, now + REPLICA_REDIAL_GAP);
+            (self.redial_gap, self.redial_all_after) =
+                (Backoff::SERVER.longest, now + LONG_ABSENCE);
         } else if now >= self.redial_after {
             self.redial_after = now + self.redial_gap;
-            self.redial_gap = LAST_REDIAL_GAP.min(self.redial_gap * 9 / 8);
+            self.redial_gap = Backoff::IDLE.longest.min(self.redial_gap * 9 / 8);
             let all = now >= self.redial_all_after;
             if all {
-                self.redial_all_after = now + REPLICA_REDIAL_GAP;
+                self.redial_all_after = now + LONG_ABSENCE;
             }
             // A name or a proxy may lead elsewhere by now, which only a new connection shows.
             for seed in &self.seeds {

@@ -14,7 +14,7 @@ use super::opinions::SentinelReport;
 use crate::connection::Connector;
 use crate::convert::decode;
 use crate::discovery::probe::locate;
-use crate::discovery::queries::{HEDGE, Queries, unreachable};
+use crate::discovery::queries::{BRIEF_WAIT, HEDGE, Queries, unreachable};
 use crate::discovery::replication::ReplicationGroup;
 use crate::discovery::trust::FORGET_AFTER;
 use crate::node::Node;
@@ -23,9 +23,6 @@ use crate::{Address, Config, Error, ErrorKind, Result};
 
 /// The states of a failover from its leader's election until that sees the promotion.
 const PROMOTING: [&str; 3] = ["select_slave", "send_slaveof_noone", "wait_promotion"];
-
-/// How long a refresh waits for the sentinels. A later answer that matters prompts another refresh.
-const QUORUM_WAIT: Duration = Duration::from_millis(10);
 
 /// How often the sentinels are asked about each other.
 const PEERS_EVERY: Duration = Duration::from_secs(10);
@@ -86,7 +83,7 @@ impl Sentinels {
             asked.extend(self.queries.start(address, question).then(|| address.clone()));
         }
         let mut failures = Vec::new();
-        let mut deadline = group.named().is_some().then(|| now + QUORUM_WAIT);
+        let mut deadline = group.named().is_some().then(|| now + BRIEF_WAIT);
         while !self.queries.is_idle() && (deadline.is_none() || !asked.is_empty()) {
             let (address, answer) = match deadline {
                 Some(deadline) => match self.queries.next_by(deadline).await {

@@ -134,6 +134,7 @@ impl Run<'_> {
         let turn = self.rng.usize(..8);
         let replicas = &self.table.topology.shards[0].replicas;
         let candidate = |index: usize| Candidate {
+            latency: 0,
             usable: replicas[index].health == Health::Fit && self.reach(&replicas[index]).is_some(),
             fresh_through: self.table.fresh_through[&replicas[index].address],
             rank: 0,

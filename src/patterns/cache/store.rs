@@ -19,8 +19,10 @@ use super::options::{LEASE, Settings};
 use crate::error::refuses_only_writes;
 use crate::{Client, Error, ErrorKind, FromReply, Result, Script, ToArg};
 
-static CLAIM: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("claim.lua")));
-static FILL: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("fill.lua")));
+static CLAIM: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("claim.lua")).declared_keys_only());
+static FILL: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("fill.lua")).declared_keys_only());
 
 pub(super) struct Store {
     pub(super) redis: Client,

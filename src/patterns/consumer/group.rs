@@ -9,7 +9,8 @@ use crate::cmd::{StreamEntry, StreamId, StreamPosition};
 use crate::error::{is_out_of_memory, refuses_only_writes};
 use crate::{Client, FromReply, Reader, Result, Script};
 
-static CREATE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("create.lua")));
+static CREATE: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("create.lua")).declared_keys_only());
 
 pub(super) struct ConsumerGroup {
     pub(super) redis: Client,

@@ -15,7 +15,8 @@ use crate::patterns::errors::foreign;
 use crate::time::Backoff;
 use crate::{Client, Result, Script};
 
-static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lock.lua")));
+static SCRIPT: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("lock.lua")).declared_keys_only());
 
 /// The longest wait for one answer, so that a long lease still gets many tries.
 const LONGEST_CALL: Duration = Duration::from_secs(2);

@@ -14,6 +14,9 @@ use crate::time::FOR_EVER;
 use crate::topology::{Id, Identity};
 use crate::{Error, ErrorKind};
 
+/// Commands or replies of so many bytes keep a fast link busy for a millisecond or more.
+pub(crate) const LARGE_TRANSFER: usize = 128 << 10;
+
 /// The conditions under which a batch is sent.
 #[derive(Clone, Copy)]
 pub(crate) struct SendOptions {
@@ -26,6 +29,8 @@ pub(crate) struct SendOptions {
     pub(crate) primary_only: Option<bool>,
     /// Nothing may be sent ahead of it, since it is a login, a MULTI is open, or each reply counts.
     pub(crate) alone: bool,
+    /// It is, or its replies are likely to be, a large transfer.
+    pub(crate) is_large: bool,
     pub(crate) on_stall: OnStall,
     pub(crate) routing: Routing,
     /// A batch that has none is given one if it has to wait.
@@ -54,6 +59,7 @@ impl SendOptions {
             identity,
             primary_only: None,
             alone: false,
+            is_large: false,
             on_stall: OnStall::AwaitNewSocket,
             routing: Routing::Named,
             sequence: None,

@@ -12,6 +12,7 @@ use bytes::{Buf, Bytes};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::time::Instant;
 
+use super::batch::LARGE_TRANSFER;
 use super::dial::{ServerHello, Transport};
 use super::queue::{KEPT, Queue};
 use super::read_buffer::ReadBuffer;
@@ -180,12 +181,12 @@ impl<'a> Driver<'a> {
     fn fill_wire(&mut self, queue: &mut Queue, now: Instant) {
         let is_waiting = !queue.outbox.is_empty();
         // On an exclusive connection a late reply may be a blocking command's.
-        if self.shared.kind == ConnectionKind::Pooled {
+        if self.shared.kind.carries_calls() {
             queue.wire.pacing.review(now, self.watchdog.stall_limit, is_waiting);
         }
         if is_waiting {
             queue.fill_wire(now, &mut self.handed_back);
-            self.shared.load.store(queue.load(), Relaxed);
+            self.shared.show_load(queue);
         }
     }
 
@@ -242,7 +243,9 @@ impl<'a> Driver<'a> {
                 let _ = listener.poll_ready(cx);
             }
         }
-        if !self.replies.is_empty() {
+        let is_large = || self.ends.read_buffer.unfinished() >= LARGE_TRANSFER;
+        if !self.replies.is_empty() || (is_large() && !self.shared.has_large_transfer.load(Relaxed))
+        {
             self.deliver(*now)?;
         }
         reads
@@ -276,8 +279,9 @@ impl<'a> Driver<'a> {
         let delivered = (self.replies.drain(..)).try_for_each(|frame| {
             wire.deliver(frame, self.ends.written, waiters, &mut self.answered)
         });
-        let latency = wire.delivered(now);
-        self.shared.load.store(queue.load(), Relaxed);
+        wire.expect(self.ends.read_buffer.unfinished());
+        let (was_large, latency) = (wire.has_large_transfer(), wire.delivered(now));
+        self.shared.show_load(&queue);
         let has_room_again = was_full && !queue.is_full();
         if had_overdue_write {
             self.shared.overdue.store(queue.wires().any(|wire| wire.overdue_end > 0), Relaxed);
@@ -285,7 +289,9 @@ impl<'a> Driver<'a> {
         drop(queue);
         if let Some(latency) = latency.filter(|_| self.shared.kind != ConnectionKind::Exclusive) {
             self.watchdog.stall_limit = self.shared.round_trip.record(latency);
-            self.shared.round_trip.record_peak(latency, now);
+            if !was_large {
+                self.shared.round_trip.record_peak(latency, now);
+            }
         }
         if has_room_again || had_overdue_write {
             self.shared.changed.notify_waiters();

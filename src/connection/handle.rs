@@ -1,6 +1,7 @@
 //! The handle through which callers use a connection.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -21,7 +22,7 @@ use super::round_trip::RoundTrip;
 use super::shared::{ConnectionKind, Connector, Listener, Shared};
 use super::watchdog::unresponsive;
 use super::wire::Wire;
-use super::write_order::Hold;
+use super::write_order::{Hold, KeyHash};
 use crate::time::Backoff;
 use crate::topology::{Id, Identity};
 use crate::{Address, Error, NodeStats};
@@ -42,6 +43,7 @@ impl Connection {
         let config = connector.dialer.config();
         let cap = if kind == ConnectionKind::Subscriber { 1 } else { config.max_queued_bytes };
         let wire = Wire::new(&connector.write_order, &connector.abandoned);
+        let queue = Queue::new(wire, cap, kind == ConnectionKind::Spare, config);
         Self(Arc::new(Shared {
             address: address.clone(),
             kind,
@@ -49,9 +51,10 @@ impl Connection {
             runtime_id: connector.runtime.id(),
             listener,
             round_trip: connector.dialer.round_trip(address),
-            queue: Mutex::new(Queue::new(wire, cap, config)),
             load: AtomicUsize::new(0),
-            responsive: AtomicBool::new(true),
+            has_large_transfer: AtomicBool::new(false),
+            responsive: AtomicBool::new(queue.is_responsive()),
+            queue: Mutex::new(queue),
             overdue: AtomicBool::new(false),
             changed: Notify::new(),
             wanted: Notify::new(),
@@ -139,7 +142,7 @@ impl Connection {
 
     #[inline]
     fn hand_to_driver(&self, mut queue: MutexGuard<'_, Queue>, waiter: usize) -> ReplyFuture {
-        self.0.load.store(queue.load(), Relaxed);
+        self.0.show_load(&queue);
         let driver = queue.driver.take();
         drop(queue);
         if let Some(driver) = driver {
@@ -188,6 +191,25 @@ impl Connection {
             queue.rejected |= still_is;
             still_is
         });
+    }
+
+    /// Whether a call would have to wait behind a large command or reply.
+    #[inline]
+    pub(crate) fn has_large_transfer(&self) -> bool {
+        self.0.has_large_transfer.load(Relaxed)
+    }
+
+    /// Lets a later call take another connection, without overtaking a write on this one. False if
+    /// it should not.
+    pub(crate) fn enter_writes(&self) -> bool {
+        self.0.queue.lock().enter_writes()
+    }
+
+    /// Whether a write to each of `keys` waits here to be sent or answered.
+    pub(crate) fn has_writes_to(&self, keys: &BTreeSet<KeyHash>) -> bool {
+        let (queue, mut missing) = (self.0.queue.lock(), keys.clone());
+        let mut writes = queue.outbox.key_writes().rev().chain(queue.wire.key_writes().rev());
+        writes.any(|(key, _)| missing.remove(&key) && missing.is_empty())
     }
 
     /// Whether a write may be unanswered although its caller has moved on.
@@ -274,8 +296,7 @@ impl Connection {
 
     /// How many commands it has sent for its callers.
     pub(crate) fn commands_sent(&self) -> u64 {
-        let queue = self.0.queue.lock();
-        queue.flushed.saturating_sub(queue.pings)
+        self.0.queue.lock().commands_sent()
     }
 
     #[inline]

@@ -26,7 +26,8 @@ mod wire;
 mod write_order;
 
 pub(crate) use self::batch::{
-    BatchError, BatchReply, BatchWriter, Routing, SendOptions, SubmitError, stranger,
+    BatchError, BatchReply, BatchWriter, LARGE_TRANSFER, Routing, SendOptions, SubmitError,
+    stranger,
 };
 pub(crate) use self::dial::{ServerHello, ServerMode, hello_says_replica};
 pub(crate) use self::handle::Connection;

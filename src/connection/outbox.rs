@@ -4,12 +4,13 @@
 //! is sent, when its time is up or its caller has gone, or when it has to go to another server.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::batch::{BatchWriter, SendOptions, WrittenKey};
-use super::write_order::{Hold, KeyWrite, Sequence};
+use super::write_order::{Hold, KeyWrite, Sequence, WriteOrder};
 use crate::resp::{Args, Output};
 
 /// A batch's sequence, and its waiter.
@@ -29,6 +30,8 @@ pub(super) struct UnsentBatch {
     /// Its deadline, or earlier if it should try another server by then.
     pub(super) expires: Instant,
     pub(super) hold: Option<Box<Hold>>,
+    /// A hold that came with it may cover only the commands that are being sent again.
+    holds_all: bool,
     pub(super) commands: u64,
     /// Most batches have only this command, and then need no buffer.
     first: Args,
@@ -42,8 +45,17 @@ impl UnsentBatch {
         self.first.size() + self.rest.as_ref().map_or(0, |rest| rest.len())
     }
 
-    pub(super) fn key_writes(&self) -> impl Iterator<Item = KeyWrite> {
+    pub(super) fn key_writes(&self) -> impl DoubleEndedIterator<Item = KeyWrite> {
         self.keys.iter().map(|key| key.write)
+    }
+
+    /// Keeps later writes to its keys waiting, unless it does so already.
+    pub(super) fn hold_keys(&mut self, order: &Arc<WriteOrder>) {
+        if let Some(first) = self.keys.first().filter(|_| !self.holds_all) {
+            let all = order.hold(first.write.1, self.key_writes().map(|(key, _)| key));
+            Hold::merge(&mut self.hold, all);
+            self.holds_all = true;
+        }
     }
 
     /// Adds its commands to those of `writer`.
@@ -89,7 +101,18 @@ impl Outbox {
         let keys = self.spare_keys.drain(..).collect();
         self.spare_keys.shrink_to(16);
         let (rest, expires) = ((commands > 1).then(|| Box::new(rest)), options.deadline);
-        Box::new(UnsentBatch { options, expires, hold: None, commands, first, rest, keys, writes })
+        let (hold, holds_all) = (None, false);
+        Box::new(UnsentBatch {
+            options,
+            expires,
+            hold,
+            holds_all,
+            commands,
+            first,
+            rest,
+            keys,
+            writes,
+        })
     }
 
     pub(super) fn insert(&mut self, place: Place, batch: Box<UnsentBatch>) {
@@ -117,6 +140,14 @@ impl Outbox {
     #[inline]
     pub(super) fn next_expiry(&self) -> Option<(Instant, Place)> {
         self.expiries.first().copied()
+    }
+
+    pub(super) fn hold_keys(&mut self, order: &Arc<WriteOrder>) {
+        self.batches.values_mut().for_each(|batch| batch.hold_keys(order));
+    }
+
+    pub(super) fn key_writes(&self) -> impl DoubleEndedIterator<Item = KeyWrite> {
+        self.batches.values().flat_map(|batch| batch.key_writes())
     }
 
     pub(super) fn places(&self, mut which: impl FnMut(&SendOptions) -> bool) -> Vec<Place> {

@@ -22,7 +22,11 @@ pub(super) const WRITE_SIZE: usize = 128 << 10;
 /// Bookkeeping for so many batches is kept however few there are.
 pub(super) const KEPT: usize = 1024;
 
+/// So many batches are soon looked through.
+const SHORT_OUTBOX: usize = 64;
+
 pub(crate) const NOT_ANSWERING: &str = "the server is not answering earlier commands";
+const BLOCKED: &str = "an earlier write to its key is unanswered";
 const DIALLING: &str = "still connecting";
 const OVERLOADED: &str = "the server is too far behind to answer in time, so this was not sent";
 
@@ -71,6 +75,8 @@ pub(super) struct Queue {
     /// The most that may be charged to the wire.
     cap: usize,
     fail_fast: bool,
+    /// Later calls are likely to take another connection, so its writes are all in the write order.
+    is_spare: bool,
 }
 
 pub(super) fn closed() -> Error {
@@ -82,7 +88,7 @@ fn rerouted() -> BatchError {
 }
 
 impl Queue {
-    pub(super) fn new(wire: Wire, cap: usize, config: &Config) -> Self {
+    pub(super) fn new(wire: Wire, cap: usize, is_spare: bool, config: &Config) -> Self {
         Self {
             state: ConnectionState::Unused,
             close_request: None,
@@ -103,6 +109,7 @@ impl Queue {
             table_version: 0,
             cap,
             fail_fast: config.fail_fast,
+            is_spare,
         }
     }
 
@@ -122,6 +129,16 @@ impl Queue {
             ConnectionState::Unused | ConnectionState::Dialling => Err(SubmitError::Dialling),
             ConnectionState::Down(cause) => Err(SubmitError::Down(cause.clone())),
             ConnectionState::Ended(_) => Err(SubmitError::Ended),
+        }
+    }
+
+    /// Whether calls should be sent this way.
+    pub(super) fn is_responsive(&self) -> bool {
+        match self.state {
+            ConnectionState::Open(_) if self.is_spare && self.close_request.is_some() => false,
+            ConnectionState::Open(_) => !self.stalled,
+            ConnectionState::Unused | ConnectionState::Dialling => !self.is_spare,
+            ConnectionState::Down(_) | ConnectionState::Ended(_) => false,
         }
     }
 
@@ -152,6 +169,11 @@ impl Queue {
         self.wire.load() + self.outbox.len()
     }
 
+    /// Those of its callers.
+    pub(super) fn commands_sent(&self) -> u64 {
+        self.flushed.saturating_sub(self.pings)
+    }
+
     pub(super) fn wires(&self) -> impl Iterator<Item = &Wire> {
         self.draining.iter().chain([&self.wire])
     }
@@ -164,8 +186,11 @@ impl Queue {
         waker: Option<&Waker>,
         fill: impl FnOnce(&mut BatchWriter<'_>),
     ) -> usize {
-        let waiter = self.waiters.add(WaiterState::Sent(self.wire.socket), waker);
-        self.wire.append(waiter, options, fill);
+        let waiter = self.waiters.add(WaiterState::Left, waker);
+        self.waiters.get(waiter).state = self.wire.append(waiter, options, fill);
+        if self.is_spare {
+            self.wire.enter_writes();
+        }
         waiter
     }
 
@@ -173,12 +198,15 @@ impl Queue {
     pub(super) fn defer(
         &mut self,
         sequence: Sequence,
-        batch: Box<UnsentBatch>,
+        mut batch: Box<UnsentBatch>,
         waker: Option<&Waker>,
         callers: &mut Vec<Waker>,
     ) -> usize {
         let options = batch.options;
         let place = (sequence, self.waiters.add(WaiterState::InOutbox(sequence), waker));
+        if self.is_spare {
+            batch.hold_keys(self.wire.order());
+        }
         self.outbox.insert(place, batch);
         let outdated = self.is_outdated(&options).then(rerouted);
         if let Some(why) = outdated.or_else(|| self.refusal(options.routing)) {
@@ -189,6 +217,9 @@ impl Queue {
 
     /// Why a batch should not wait, in the state that the connection is in.
     fn refusal(&self, routing: Routing) -> Option<BatchError> {
+        if self.is_spare && !self.is_responsive() && !self.stalled {
+            return Some(BatchError::Recalled(self.obstacle()));
+        }
         let is_impatient = self.fail_fast || routing == Routing::Replica;
         let refuses = match &self.state {
             _ if self.close_request == Some(CloseRequest::Retire) => true,
@@ -227,17 +258,11 @@ impl Queue {
     }
 
     /// Answers an unsent batch. Later writes to its keys wait until its caller has dealt with that.
-    fn hand_back(
-        &mut self,
-        place @ (sequence, waiter): Place,
-        why: BatchError,
-        callers: &mut Vec<Waker>,
-    ) {
+    fn hand_back(&mut self, place @ (_, waiter): Place, why: BatchError, callers: &mut Vec<Waker>) {
         let Some(mut batch) = self.outbox.remove(place) else { return };
         if !matches!(why, BatchError::Shed(_)) {
-            let hold = || self.wire.order().hold(sequence, batch.key_writes().map(|it| it.0));
-            let fresh = batch.hold.is_none().then(hold).flatten();
-            self.waiters.get(waiter).answer.hold = fresh.or(batch.hold.take());
+            batch.hold_keys(self.wire.order());
+            self.waiters.get(waiter).answer.hold = batch.hold.take();
         }
         self.waiters.answer(waiter, Some(why), callers);
     }
@@ -259,7 +284,10 @@ impl Queue {
                     BatchError::Shed(Error::new(ErrorKind::Unavailable, OVERLOADED))
                 }
                 Ok(()) if wire.order().blocks(batch.key_writes(), wire.socket) => {
-                    BatchError::OutOfTurn(wire.socket)
+                    match self.is_spare {
+                        true => BatchError::Recalled(Error::new(ErrorKind::Connection, BLOCKED)),
+                        false => BatchError::OutOfTurn(wire.socket),
+                    }
                 }
                 Ok(()) => {
                     let commands = wire.in_flight() + batch.commands;
@@ -267,13 +295,29 @@ impl Queue {
                         return;
                     }
                     let Some(mut batch) = self.outbox.remove(place) else { return };
-                    self.waiters.get(place.1).state = WaiterState::Sent(self.wire.socket);
-                    self.wire.append(place.1, &options, |writer| batch.move_into(writer));
+                    self.waiters.get(place.1).state =
+                        self.wire.append(place.1, &options, |writer| batch.move_into(writer));
+                    // The writes that it kept waiting may be on another connection.
+                    if batch.hold.is_some() {
+                        self.wire.enter_writes();
+                    }
                     continue;
                 }
             };
             self.hand_back(place, why, callers);
         }
+    }
+
+    /// Enters all its writes in the write order, so that a later call may take another connection.
+    /// Says whether it did, which it does not while calls are piling up.
+    pub(super) fn enter_writes(&mut self) -> bool {
+        let is_calm =
+            matches!(self.state, ConnectionState::Open(_)) && self.outbox.len() <= SHORT_OUTBOX;
+        if is_calm {
+            self.wire.enter_writes();
+            self.outbox.hold_keys(self.wire.order());
+        }
+        is_calm
     }
 
     /// Has the socket closed because it leads to a stranger. The connection is then down until the
@@ -339,9 +383,9 @@ impl Queue {
         let left = self.waiters.abandon(waiter);
         let unsent = match left.state {
             WaiterState::InOutbox(sequence) => self.outbox.remove((sequence, waiter)),
-            WaiterState::Sent(socket) => {
+            WaiterState::Sent { socket, writes } => {
                 let wires = self.draining.iter_mut().chain([&mut self.wire]);
-                wires.filter(|wire| wire.socket == socket).for_each(Wire::note_departure);
+                wires.filter(|wire| writes && wire.socket == socket).for_each(Wire::note_departure);
                 self.give_up_if_closing();
                 None
             }

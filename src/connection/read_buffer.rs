@@ -64,6 +64,12 @@ impl ReadBuffer {
         }
     }
 
+    /// The least size of the frame that has yet to be finished.
+    #[inline]
+    pub(super) fn unfinished(&self) -> usize {
+        self.buffer.len().max(self.scanner.wanted())
+    }
+
     /// Whether the last frame holds pushes, as EXEC's reply may on Redis 6 and 7.
     #[inline]
     pub(super) fn saw_embedded_push(&self) -> bool {

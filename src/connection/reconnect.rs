@@ -65,6 +65,9 @@ pub(super) fn spawn(shared: &Arc<Shared>) {
 
 async fn run(shared: &Arc<Shared>) {
     let (mut failures, mut successor) = (0_u32, None);
+    if shared.kind == ConnectionKind::Spare {
+        shared.wanted.notify_one();
+    }
     loop {
         let dialled = match successor.take() {
             Some(dialled) => Some(dialled),
@@ -84,7 +87,12 @@ async fn run(shared: &Arc<Shared>) {
 async fn dial(shared: &Shared, failures: &mut u32) -> Option<Dialled> {
     let mut hopeless = false;
     loop {
-        if hopeless {
+        if shared.kind == ConnectionKind::Spare {
+            if *failures > 0 {
+                sleep(Backoff::IDLE.pause(failures.saturating_mul(5))).await;
+            }
+            shared.wanted.notified().await;
+        } else if hopeless {
             sleep(Backoff::IDLE.pause(*failures)).await;
         } else if *failures > 0 {
             sleep(Backoff::SERVER.pause(*failures)).await;
@@ -159,6 +167,8 @@ async fn serve(shared: &Arc<Shared>, socket: Transport, hello: ServerHello) -> O
         queue.met_dragonfly = hello.dragonfly;
         queue.state = ConnectionState::Open(hello.clone());
     });
+    // A caller who asked for this socket has not asked for the next.
+    shared.wanted.notified().now_or_never();
     tracing::debug!(node = %shared.address, "connected");
     shared.listener.opened(&hello);
 

@@ -57,11 +57,21 @@ pub(crate) enum ConnectionKind {
     /// Like `Shared`, and it carries users' calls. A silent socket is kept for them until a new one
     /// answers.
     Pooled,
+    /// Like `Pooled`, but it dials only when it is asked to, and closes its socket after a time
+    /// without calls. No call waits for its dial.
+    Spare,
     /// Like `Shared`, but its listener says which frames are replies. It is full while any batch
     /// is in flight, its own PING included, so that the listener knows whose an error is.
     Subscriber,
     /// Carries one caller's state, so it has one socket and sends nothing of its own.
     Exclusive,
+}
+
+impl ConnectionKind {
+    #[inline]
+    pub(super) fn carries_calls(self) -> bool {
+        matches!(self, Self::Pooled | Self::Spare)
+    }
 }
 
 /// What every connection of a client is made from.
@@ -94,6 +104,7 @@ pub(super) struct Shared {
     pub(super) queue: Mutex<Queue>,
     /// Copies of the queue's figures, so that routing takes no lock.
     pub(super) load: AtomicUsize,
+    pub(super) has_large_transfer: AtomicBool,
     pub(super) responsive: AtomicBool,
     /// A write whose caller has left may be unanswered.
     pub(super) overdue: AtomicBool,
@@ -131,13 +142,18 @@ impl Shared {
     pub(super) fn edit<T>(&self, change: impl FnOnce(&mut Queue, &mut Vec<Waker>) -> T) -> T {
         let (mut wakers, mut queue) = (Vec::new(), self.queue.lock());
         let outcome = change(&mut queue, &mut wakers);
-        let down = matches!(queue.state, ConnectionState::Down(_) | ConnectionState::Ended(_));
-        self.responsive.store(!down && !queue.stalled, Relaxed);
-        self.load.store(queue.load(), Relaxed);
+        self.responsive.store(queue.is_responsive(), Relaxed);
+        self.show_load(&queue);
         self.overdue.store(queue.wires().any(|wire| wire.overdue_end > 0), Relaxed);
         drop(queue);
         wakers.into_iter().for_each(Waker::wake);
         outcome
+    }
+
+    #[inline]
+    pub(super) fn show_load(&self, queue: &Queue) {
+        self.load.store(queue.load(), Relaxed);
+        self.has_large_transfer.store(queue.wire.has_large_transfer(), Relaxed);
     }
 
     /// Changes the connection's state, and tells everybody who depends on it.

@@ -28,8 +28,10 @@ pub(super) struct Waiter {
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum WaiterState {
     InOutbox(Sequence),
-    /// On this socket.
-    Sent(Id),
+    Sent {
+        socket: Id,
+        writes: bool,
+    },
     Answered,
     /// The caller has left. The place is vacant, or will be once its batch is no longer in flight.
     #[default]
@@ -59,7 +61,7 @@ impl Waiters {
     }
 
     pub(super) fn is_sent(&self, key: usize) -> bool {
-        matches!(self.places[key].state, WaiterState::Sent(_))
+        matches!(self.places[key].state, WaiterState::Sent { .. })
     }
 
     /// Completes the answer. The caller is added to `callers`, to be woken outside the lock.

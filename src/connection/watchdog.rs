@@ -38,6 +38,8 @@ pub(super) struct Watchdog {
     ping_after: Duration,
     /// What to send when idle. A proxy that cannot pass a PING on is left to TCP keepalive.
     ping: Option<Args>,
+    /// When it was first found idle after so many commands.
+    idle_since: (Instant, u64),
 }
 
 #[derive(Default)]
@@ -71,6 +73,7 @@ impl Watchdog {
             dead_after: config.watchdog,
             ping_after: config.ping_interval,
             ping: hello.answers_ping.then(|| Args::of(["PING"])),
+            idle_since: (now, u64::MAX),
         }
     }
 
@@ -151,6 +154,13 @@ impl Watchdog {
         } else if queue.wire.load() == 0 {
             if silence >= self.ping_after {
                 self.progress = now;
+                if self.idle_since.1 != queue.commands_sent() {
+                    self.idle_since = (now - silence, queue.commands_sent());
+                }
+                if shared.kind == ConnectionKind::Spare && now - self.idle_since.0 >= KEPT_UNUSED {
+                    queue.close_request = queue.close_request.max(Some(CloseRequest::Recycle));
+                    return Ok(false);
+                }
                 if let Some(ping) = &self.ping {
                     queue.pings += 1;
                     queue.wire.append_own(ping, &SendOptions::internal(now, Identity::UNKNOWN));
@@ -193,7 +203,7 @@ impl Watchdog {
             // Closing the socket would cost these callers their outcome or start their work again,
             // and those in the outbox a dial.
             let mut awaited = queue.wire.awaited(&queue.waiters);
-            let is_pooled = shared.kind == ConnectionKind::Pooled;
+            let is_pooled = shared.kind.carries_calls();
             stall.is_suspect = is_pooled && silence >= dead_after;
             silence < dead_after
                 || (is_pooled && !queue.outbox.is_empty())

@@ -13,12 +13,12 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::abandoned::{Abandoned, RemoteSocket};
-use super::batch::{BatchError, BatchWriter, Routing, SendOptions, WrittenKey};
+use super::batch::{BatchError, BatchWriter, LARGE_TRANSFER, Routing, SendOptions, WrittenKey};
 use super::dial::ServerHello;
 use super::on_stall::OnStall;
 use super::pacing::Pacing;
 use super::waiters::{Waiter, WaiterState, Waiters};
-use super::write_order::{Hold, WriteOrder};
+use super::write_order::{Hold, KeyWrite, WriteOrder};
 use crate::error::may_be_sent_again;
 use crate::resp::{self, Args, Output};
 use crate::topology::Id;
@@ -56,6 +56,11 @@ pub(super) struct Wire {
     pub(super) pacing: Pacing,
     /// Of the newest batch.
     timeout: Duration,
+
+    /// The bytes of the replies that the oldest batch has had.
+    received: usize,
+    /// The number of the last reply of the last large transfer, or 0 if none is under way.
+    large_end: u64,
 
     /// The keys of the unanswered writes. The first `entered` are in the write order as sent.
     keys: VecDeque<WrittenKey>,
@@ -100,6 +105,8 @@ impl Wire {
             earliest: None,
             pacing: Pacing::default(),
             timeout: Duration::ZERO,
+            received: 0,
+            large_end: 0,
             keys: VecDeque::new(),
             entered: 0,
             writes_end: 0,
@@ -141,13 +148,14 @@ impl Wire {
         self.pending.front()
     }
 
+    /// Gives the state that `waiter` is then in.
     #[inline]
     pub(super) fn append(
         &mut self,
         waiter: usize,
         options: &SendOptions,
         fill: impl FnOnce(&mut BatchWriter<'_>),
-    ) {
+    ) -> WaiterState {
         if self.abandoned.newest() != self.abandoned_seen && !options.alone {
             self.kill_abandoned(options);
         }
@@ -164,9 +172,13 @@ impl Wire {
         if self.earliest.is_none_or(|earliest| options.deadline < earliest) {
             self.earliest = Some(options.deadline);
         }
+        if options.is_large {
+            self.large_end = self.asked;
+        }
         if options.routing == Routing::Asked {
             self.enter_writes();
         }
+        WaiterState::Sent { socket: self.socket, writes: self.writes_end == self.asked }
     }
 
     #[cold]
@@ -246,9 +258,10 @@ impl Wire {
             return Err(frame);
         };
         let (key, end, size) = (oldest.waiter, oldest.end, oldest.size);
-        self.answered += 1;
-        let mut waiter =
-            key.map(|key| waiters.get(key)).filter(|it| matches!(it.state, WaiterState::Sent(_)));
+        (self.answered, self.received) = (self.answered + 1, self.received + frame.len());
+        let mut waiter = key
+            .map(|key| waiters.get(key))
+            .filter(|it| matches!(it.state, WaiterState::Sent { .. }));
         while self.keys.front().is_some_and(|key| key.reply == self.answered) {
             if self.entered > 0 || matches!(frame.first(), Some(b'-' | b'!')) {
                 self.settle_key(&frame, waiter.as_deref_mut());
@@ -266,6 +279,9 @@ impl Wire {
             self.abandoned.settle(socket, &frame);
         }
         if end == self.answered {
+            if mem::take(&mut self.received) >= LARGE_TRANSFER {
+                self.large_end = self.large_end.max(end);
+            }
             self.charged -= size + OVERHEAD;
             self.pending.pop_front();
             key.into_iter().for_each(|key| waiters.answer(key, None, callers));
@@ -296,11 +312,30 @@ impl Wire {
         }
     }
 
+    pub(super) fn key_writes(&self) -> impl DoubleEndedIterator<Item = KeyWrite> {
+        self.keys.iter().map(|it| it.write)
+    }
+
+    /// Notes that the next reply has been seen to have at least so many `bytes`.
+    #[inline]
+    pub(super) fn expect(&mut self, bytes: usize) {
+        if self.received + bytes >= LARGE_TRANSFER {
+            self.large_end = self.large_end.max(self.pending.front().map_or(0, |it| it.end));
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_large_transfer(&self) -> bool {
+        self.large_end > 0
+    }
+
     /// Ends a round of deliveries. Returns the latency of a flight, if they completed one.
     #[inline]
     pub(super) fn delivered(&mut self, now: Instant) -> Option<Duration> {
-        if self.has_answered(self.overdue_end) {
-            self.overdue_end = 0;
+        for end in [&mut self.overdue_end, &mut self.large_end] {
+            if *end <= self.answered {
+                *end = 0;
+            }
         }
         self.pacing.answered(now, self.answered)
     }
@@ -310,7 +345,7 @@ impl Wire {
         self.answered >= reply
     }
 
-    /// Notes that a caller has left without its answer.
+    /// Notes that the caller of a write has left without its answer.
     pub(super) fn note_departure(&mut self) {
         if !self.has_answered(self.writes_end) {
             self.overdue_end = self.writes_end;
@@ -345,7 +380,7 @@ impl Wire {
         if self.earliest.is_some_and(|earliest| earliest <= now) {
             let mut any = false;
             self.release(waiters, callers, |pending| {
-                any |= pending.deadline <= now;
+                any |= pending.writes && pending.deadline <= now;
                 (pending.deadline <= now).then_some(BatchError::Expired)
             });
             if any {
@@ -356,11 +391,14 @@ impl Wire {
 
     /// Answers `waiter` as expired, if its batch is here.
     pub(super) fn expire_one(&mut self, waiter: usize, waiters: &mut Waiters) {
-        if self.pending.iter().any(|pending| pending.waiter == Some(waiter)) {
+        let own = self.pending.iter().find(|pending| pending.waiter == Some(waiter));
+        if let Some(&PendingBatch { writes, .. }) = own {
             let expired =
                 |it: &PendingBatch| (it.waiter == Some(waiter)).then_some(BatchError::Expired);
             self.release(waiters, &mut Vec::new(), expired);
-            self.note_departure();
+            if writes {
+                self.note_departure();
+            }
         }
     }
 

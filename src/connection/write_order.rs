@@ -4,7 +4,7 @@
 //! entered once it leaves that path: as a [`Hold`] while it waits to be sent or sent again, and as
 //! *sent* while it is unanswered on a socket that later writes might bypass. Keys are known by hash.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
 use std::hash::BuildHasher;
 use std::ops::RangeInclusive;
@@ -106,8 +106,18 @@ impl WriteOrder {
 
     /// Whether every write may go without a look at the entries.
     #[inline]
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.is_empty.load(Relaxed)
+    }
+
+    /// Those of `keys` to which a write has been entered.
+    pub(crate) fn entered(&self, keys: impl Iterator<Item = KeyHash>) -> BTreeSet<KeyHash> {
+        if self.is_empty() {
+            return BTreeSet::new();
+        }
+        let entries = self.entries.lock();
+        let is_held = |key| entries.held.range(all_of(key)).next().is_some();
+        keys.filter(|&key| entries.latest_sent(key).is_some() || is_held(key)).collect()
     }
 
     /// `None` if there are no `keys`.

@@ -8,6 +8,7 @@ mod replica_choice;
 mod retry_gate;
 mod routing_table;
 mod signals;
+mod spares;
 mod written_servers;
 
 pub(crate) use self::lease::Lease;

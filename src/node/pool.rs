@@ -1,4 +1,4 @@
-//! One server's connections: the shared pool, the control connection and the leases.
+//! One server's connections: the shared pool and its spares, the control connection and the leases.
 
 use std::cell::Cell;
 use std::hash::BuildHasher;
@@ -15,9 +15,10 @@ use tokio::time::Instant;
 
 use super::control::{Control, ControlConnection};
 use super::signals::Signals;
+use super::spares::Spares;
 use crate::connection::{
-    Connection, ConnectionKind, Connector, RoundTrip, SendOptions, ServerHello, SubmitError,
-    stranger,
+    Connection, ConnectionKind, Connector, KeyHash, RoundTrip, SendOptions, ServerHello,
+    SubmitError, stranger,
 };
 use crate::resp::Args;
 use crate::topology::{Id, Identity};
@@ -30,7 +31,8 @@ const MOST_SCRIPTS: usize = 4096;
 pub(crate) struct Node {
     pub(super) address: Address,
     pub(super) connector: Connector,
-    pub(super) pool: Box<[Connection]>,
+    pool: Box<[Connection]>,
+    spares: Spares,
     control: Arc<Control>,
     pub(super) leases: Leases,
     /// The last epoch whose writes this replica is known to hold.
@@ -57,6 +59,7 @@ impl Node {
             address: address.clone(),
             connector: connector.clone(),
             pool: (0..config.pool_size).map(pooled).collect(),
+            spares: Spares::default(),
             control,
             leases: Leases::new(config.max_leases),
             fresh_through: AtomicU64::new(0),
@@ -80,9 +83,28 @@ impl Node {
         from.iter().chain(before).find(|connection| connection.is_responsive()).unwrap_or(&from[0])
     }
 
+    /// The shared connection for a call that has to keep its order only with writes to its `keys`,
+    /// or with all calls if that gives `None`.
     #[inline]
-    pub(crate) fn pool_size(&self) -> usize {
-        self.pool.len()
+    pub(crate) fn connection_for<K: Iterator<Item = KeyHash>>(
+        &self,
+        is_large: bool,
+        keys: impl FnOnce() -> Option<K>,
+    ) -> &Connection {
+        let (usual, order) = (self.connection(), &self.connector.write_order);
+        if (is_large || usual.has_large_transfer() || !order.is_empty())
+            && let Some(keys) = keys()
+        {
+            let open = || self.open(ConnectionKind::Spare);
+            return self.spares.choose(usual, (is_large, keys), order, open);
+        }
+        usual
+    }
+
+    /// All that carry users' calls, apart from the leases.
+    #[inline]
+    pub(super) fn shared_connections(&self) -> impl Iterator<Item = &Connection> {
+        self.pool.iter().chain(self.spares.all())
     }
 
     /// The same shared connection from every thread.
@@ -98,16 +120,23 @@ impl Node {
         own: Option<&Connection>,
     ) -> impl Iterator<Item = &Connection> {
         let is_other = move |it: &Connection| own.is_none_or(|own| !std::ptr::eq(it, own));
-        self.pool.iter().filter(move |it| is_other(it) && it.has_overdue_write())
+        self.shared_connections().filter(move |it| is_other(it) && it.has_overdue_write())
+    }
+
+    /// Whether a write on `own` has to wait for one of those.
+    #[inline]
+    pub(crate) fn could_overtake(&self, own: Option<&Connection>) -> bool {
+        let is_alone = own.is_some() && self.pool.len() == 1 && self.spares.all().is_empty();
+        !is_alone && self.with_overdue_writes(own).next().is_some()
     }
 
     #[inline]
     pub(crate) fn load(&self) -> usize {
-        self.pool.iter().map(Connection::load).sum()
+        self.shared_connections().map(Connection::load).sum()
     }
 
     pub(super) fn commands_sent(&self) -> u64 {
-        self.pool.iter().map(Connection::commands_sent).sum()
+        self.shared_connections().map(Connection::commands_sent).sum()
     }
 
     /// False while a shared connection is known to be down or stalled.
@@ -237,7 +266,9 @@ impl Node {
 
     /// Drains and redials every connection, since the address may now lead elsewhere.
     pub(crate) fn recycle(&self) {
-        self.pool.iter().chain(self.control.own().as_deref()).for_each(Connection::recycle);
+        self.shared_connections()
+            .chain(self.control.own().as_deref())
+            .for_each(Connection::recycle);
         self.leases.clear();
     }
 
@@ -251,14 +282,14 @@ impl Node {
 
     /// Gives up on the calls that the server is not answering.
     pub(crate) fn sever(&self) {
-        self.pool.iter().for_each(Connection::sever_if_stalled);
+        self.shared_connections().for_each(Connection::sever_if_stalled);
     }
 
     /// Lets the calls in flight finish, and closes every connection for good.
     pub(super) async fn close(&self) {
         self.leases.close();
         let control = self.control.own();
-        let connections = || self.pool.iter().chain(control.as_deref());
+        let connections = || self.shared_connections().chain(control.as_deref());
         connections().for_each(Connection::retire);
         for connection in connections() {
             connection.ended().await;

@@ -241,7 +241,7 @@ impl NodeRegistry {
         let version = last.version + u32::from(rerouted);
         for loser in losers {
             let has_moved = |slot| !stays(Some(loser), slot);
-            loser.node.pool.iter().for_each(|connection| connection.recall(version, &has_moved));
+            loser.node.shared_connections().for_each(|it| it.recall(version, &has_moved));
         }
         next.version = version;
         self.table.store(Arc::new(next));
@@ -307,8 +307,7 @@ impl NodeRegistry {
                 queued_bytes: 0,
             };
             self.node(&member.address)
-                .pool
-                .iter()
+                .shared_connections()
                 .for_each(|connection| connection.add_usage(&mut stats));
             stats
         });

@@ -7,10 +7,12 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use tokio::time::Instant;
 
+use super::reply_sizes::Forecast;
 use super::route::Route;
 use crate::command::{Flags, Request};
 use crate::connection::{
-    BatchReply, BatchWriter, KeyHash, OnStall, Routing, SendOptions, Sequence, WriteOrder,
+    BatchReply, BatchWriter, Connection, KeyHash, OnStall, Routing, SendOptions, Sequence,
+    WriteOrder,
 };
 use crate::node::Target;
 use crate::time::after;
@@ -21,6 +23,7 @@ pub(super) struct NodeBatch {
     pub(super) on_replica: bool,
     pub(super) units: Vec<usize>,
     pub(super) size: usize,
+    pub(super) forecast: Forecast,
     pub(super) on_stall: OnStall,
     pub(super) routing: Routing,
     /// It would hold up a shared connection.
@@ -36,6 +39,7 @@ impl NodeBatch {
             on_replica,
             units: Vec::new(),
             size: 0,
+            forecast: Forecast::Small,
             on_stall: OnStall::Leave,
             routing: Routing::Named,
             blocks: false,
@@ -55,6 +59,11 @@ impl NodeBatch {
         };
         self.units.push(unit);
         self.on_stall = self.on_stall.max(on_stall);
+    }
+
+    #[inline]
+    pub(super) fn conditions(&self) -> (OnStall, Routing, Forecast) {
+        (self.on_stall, self.routing, self.forecast)
     }
 
     /// Takes out the replies to the `prelude` commands that went ahead of its units.
@@ -112,8 +121,7 @@ impl From<NodeBatches> for Vec<NodeBatch> {
 pub(super) fn send_options(
     target: &Target,
     (started, timeout): (Instant, Duration),
-    on_stall: OnStall,
-    routing: Routing,
+    (on_stall, routing, forecast): (OnStall, Routing, Forecast),
     sequence: Option<Sequence>,
 ) -> SendOptions {
     let (deadline, identity) = (after(started, timeout), target.identity);
@@ -124,10 +132,29 @@ pub(super) fn send_options(
         identity,
         primary_only,
         alone: false,
+        is_large: forecast == Forecast::Large,
         on_stall,
         routing,
         sequence,
     }
+}
+
+/// The connection to `target` for `requests`. Only reads and writes of named keys may take a spare,
+/// since nothing would keep the order of others, such as PUBLISH.
+#[inline]
+pub(super) fn connection_for<'t, 'r>(
+    target: &'t Target,
+    order: &WriteOrder,
+    forecast: Forecast,
+    requests: impl Iterator<Item = &'r Request> + Clone,
+) -> &'t Connection {
+    target.node.connection_for(forecast == Forecast::Large, || {
+        let is_on_keys = |it: &Request| {
+            !it.keys.is_empty() && (it.flags.contains(Flags::WRITE) || !it.flags.has_effect())
+        };
+        let keys = requests.clone().flat_map(Request::keys).map(|key| order.hash(key));
+        requests.clone().all(is_on_keys).then_some(keys)
+    })
 }
 
 #[inline]

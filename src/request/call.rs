@@ -1,15 +1,17 @@
 //! The future of one command. It allocates nothing unless its first attempt falls short.
 
 use std::pin::Pin;
+use std::slice;
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use tokio::time::Instant;
 
-use super::batch::send_options;
-use super::first_attempt::{first_route, first_send, has_to_wait, is_ordinary};
-use super::job::{FirstAttempt, Job};
+use super::batch::{connection_for, send_options};
+use super::first_attempt::{first_route, first_send, is_ordinary};
+use super::job::{FirstAttempt, Job, open_span};
+use super::reply_sizes::Forecast;
 use super::retry::is_final;
 use super::route::{Route, Router};
 use super::scope::ReplicaPolicy;
@@ -17,6 +19,7 @@ use super::script::introduce_script;
 use crate::Result;
 use crate::command::{Flags, Request};
 use crate::connection::{OnStall, ReplyFuture, Sequence};
+use crate::telemetry::CallSpan;
 
 /// Behind this many others, a call may wait in an outbox, which should not need a copy of it.
 const LIKELY_TO_WAIT: usize = 512;
@@ -43,6 +46,8 @@ struct SentCall {
     on_replica: bool,
     on_stall: OnStall,
     doubts_absence: bool,
+    forecast: Forecast,
+    span: CallSpan,
 }
 
 impl<'a> Call<'a> {
@@ -67,26 +72,46 @@ impl<'a> Call<'a> {
         let (route, routing) =
             first_route(router, &table, request, ReplicaPolicy::Any, || fastrand::usize(..))?;
         let Route { target, on_replica, .. } = route;
-        if has_to_wait(target) {
+        let order = router.registry().write_order();
+        let forecast = router.dispatcher.reply_sizes.forecast(request, 1, request.args.size());
+        let connection = connection_for(target, order, forecast, [&*request].into_iter());
+        if target.node.could_overtake(Some(connection)) && request.flags.has_effect() {
             return None;
         }
+        let span = open_span(router, slice::from_ref(request));
         let writes = request.flags.contains(Flags::WRITE);
         if writes && request.flags.contains(Flags::SCRIPT) {
             introduce_script(target, request);
         }
-        if request.args.is_long() && target.node.load() >= LIKELY_TO_WAIT {
+        if request.args.is_long() && connection.load() >= LIKELY_TO_WAIT {
             request.args.share();
         }
-        let sequence = writes.then(|| router.registry().write_order().next_sequence());
+        let sequence = writes.then(|| order.next_sequence());
         let (started, timeout) =
             (Instant::now(), request.timeout.unwrap_or(router.config().timeout));
         let on_stall = OnStall::of(request.flags, route.fallback(false));
-        let options = send_options(target, (started, timeout), on_stall, routing, sequence);
-        let (reply, is_noted) =
-            first_send(router, target, &options, Some(waker), [&*request].into_iter());
+        let options =
+            send_options(target, (started, timeout), (on_stall, routing, forecast), sequence);
+        let (reply, is_noted) = first_send(
+            router,
+            (target, connection),
+            &options,
+            Some(waker),
+            [&*request].into_iter(),
+        );
         let doubts_absence = router.doubts_absence(&table, on_replica);
         let sequence = sequence.unwrap_or_default();
-        Some(SentCall { reply, started, sequence, is_noted, on_replica, on_stall, doubts_absence })
+        Some(SentCall {
+            reply,
+            started,
+            sequence,
+            is_noted,
+            on_replica,
+            on_stall,
+            doubts_absence,
+            forecast,
+            span,
+        })
     }
 
     /// Waits for a first attempt that has not succeeded so far, and leaves the rest to a job.
@@ -100,7 +125,8 @@ impl<'a> Call<'a> {
             );
             let first = FirstAttempt::of_one(self.router, node, how, sent.started, reply);
             let sequence = self.request.flags.contains(Flags::WRITE).then_some(sent.sequence);
-            self.start_job(Some(FirstAttempt { sequence, ..first }));
+            let span = std::mem::take(&mut sent.span);
+            self.start_job(Some(FirstAttempt { sequence, span, ..first }));
         }
         Poll::Ready(())
     }
@@ -144,6 +170,9 @@ impl Future for Call<'_> {
                         if !sent.on_replica {
                             this.router.dispatcher.wrote(&this.request);
                         }
+                        let sizes = &this.router.dispatcher.reply_sizes;
+                        sizes.note(&this.request, 1, sent.forecast, frame.len());
+                        std::mem::take(&mut sent.span).reached(sent.reply.address());
                         let telemetry = this.router.registry().telemetry();
                         telemetry.finished(this.request.spec.name, sent.started);
                         return Poll::Ready(Ok(frame));

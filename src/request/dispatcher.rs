@@ -7,6 +7,7 @@ use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
 
 use super::catalog::Catalog;
+use super::reply_sizes::ReplySizes;
 use crate::command::{Flags, Request};
 use crate::node::NodeRegistry;
 use crate::time::Backoff;
@@ -20,6 +21,7 @@ pub(crate) trait WriteObserver: Send + Sync {
 pub(crate) struct Dispatcher {
     pub(crate) registry: Arc<NodeRegistry>,
     pub(crate) catalog: Catalog,
+    pub(super) reply_sizes: ReplySizes,
     /// Closed once the client takes no more calls. A call on its first attempt holds no token, and
     /// shows in its connection's queue instead.
     pub(crate) jobs: TaskTracker,
@@ -29,8 +31,8 @@ pub(crate) struct Dispatcher {
 
 impl Dispatcher {
     pub(crate) fn new(registry: Arc<NodeRegistry>) -> Self {
-        let (catalog, jobs, observers) = Default::default();
-        Self { registry, catalog, jobs, observers }
+        let (catalog, reply_sizes, jobs, observers) = Default::default();
+        Self { registry, catalog, reply_sizes, jobs, observers }
     }
 
     /// Tells `observer` of every write for as long as it lives.

@@ -8,9 +8,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::batch::{NodeBatch, NodeBatches, ordered_keys, send_options, write_request};
+use super::batch::{
+    NodeBatch, NodeBatches, connection_for, ordered_keys, send_options, write_request,
+};
 use super::in_flight::InFlight;
-use super::job::{FirstAttempt, Job, operation};
+use super::job::{FirstAttempt, Job, open_span, operation};
 use super::retry::is_final;
 use super::route::{Route, Router};
 use super::scope::{Destination, ReplicaPolicy};
@@ -18,14 +20,13 @@ use super::script::needs_evidence;
 use super::split::common_slot;
 use crate::Result;
 use crate::command::{Fanout, Flags, Request};
-use crate::connection::{OnStall, ReplyFuture, Routing, SendOptions};
+use crate::connection::{Connection, OnStall, ReplyFuture, Routing, SendOptions};
 use crate::node::{RoutingTable, Target};
 
 /// Completes `request`, and says whether it needs no more than a server's shared connection.
 #[inline]
 pub(super) fn is_ordinary(router: Router<'_>, request: &mut Request) -> bool {
     matches!(router.scope.destination, Destination::ByKeys)
-        && !router.config().spans
         && !router.dispatcher.jobs.is_closed()
         && router.dispatcher.catalog.complete(request)
         && !request.flags.intersects(Flags::STATEFUL | Flags::CONFIRMS | Flags::CURSOR)
@@ -54,31 +55,22 @@ pub(super) fn first_route<'t>(
     (!needs_readonly).then(|| (route, route.routing(table, slot)))
 }
 
-/// Whether a write on the server's shared connection could overtake one that timed out on another.
-#[inline]
-pub(super) fn has_to_wait(target: &Target) -> bool {
-    let node = &target.node;
-    node.pool_size() > 1 && node.with_overdue_writes(Some(node.connection())).next().is_some()
-}
-
-/// Gives `requests` to the server's shared connection. Also says whether the record of servers that
+/// Gives `requests` to a `connection` of the server. Also says whether the record of servers that
 /// were written to is up to date.
 #[inline]
 pub(super) fn first_send<'r>(
     router: Router<'_>,
-    target: &Target,
+    (target, connection): (&Target, &Connection),
     options: &SendOptions,
     waker: Option<&Waker>,
     requests: impl Iterator<Item = &'r Request>,
 ) -> (ReplyFuture, bool) {
-    let (registry, connection, mut write) = (router.registry(), target.node.connection(), None);
+    let (registry, mut write) = (router.registry(), None);
     let reply = connection.enqueue(options, None, waker, |writer| {
         for request in requests {
             write_request(writer, request);
-            if request.flags.contains(Flags::WRITE) {
-                ordered_keys(registry.write_order(), request).for_each(|key| writer.mark_key(key));
-                write = write.or(Some(request));
-            }
+            ordered_keys(registry.write_order(), request).for_each(|key| writer.mark_key(key));
+            write = write.or(request.flags.contains(Flags::WRITE).then_some(request));
         }
     });
     let is_noted = write.filter(|_| options.routing != Routing::Replica).is_none_or(|write| {
@@ -97,25 +89,32 @@ pub(crate) async fn run_pipeline(
         return Box::pin(Job::new(router, requests, None).run()).await;
     };
     let _token = router.dispatcher.jobs.token();
-    let sequence = writes.then(|| router.registry().write_order().next_sequence());
+    let (order, sizes) = (router.registry().write_order(), &router.dispatcher.reply_sizes);
+    let (sequence, span) = (writes.then(|| order.next_sequence()), open_span(router, &requests));
     let (mut in_flight, mut are_noted) = (InFlight::default(), true);
     let mut replies = Vec::with_capacity(batches.len());
-    for batch in batches {
-        let NodeBatch { target, on_stall, routing, units, .. } = &batch;
-        let options = send_options(target, (started, timeout), *on_stall, *routing, sequence);
-        let (reply, is_noted) =
-            first_send(router, target, &options, None, units.iter().map(|&at| &requests[at]));
+    for mut batch in batches {
+        batch.forecast = sizes.forecast(&requests[batch.units[0]], batch.units.len(), batch.size);
+        let (target, own) = (&batch.target, batch.units.iter().map(|&at| &requests[at]));
+        let connection = connection_for(target, order, batch.forecast, own.clone());
+        let options = send_options(target, (started, timeout), batch.conditions(), sequence);
+        let (reply, is_noted) = first_send(router, (target, connection), &options, None, own);
         are_noted &= is_noted;
         in_flight.add(batch, 0, reply);
     }
     while let Some((batch, reply)) = in_flight.next().await {
         let doubts_absence = router.doubts_absence(&router.registry().table(), batch.on_replica);
-        let finished = reply.frames.iter().filter(|frame| is_final(frame, doubts_absence)).count();
+        let finished = reply.frames.iter().filter(|frame| is_final(frame, doubts_absence));
+        let (finished, size) = finished.fold((0, 0), |(n, size), it| (n + 1, size + it.len()));
         let is_done = finished == batch.units.len() && are_noted;
+        if is_done {
+            sizes.note(&requests[batch.units[0]], finished, batch.forecast, size);
+            span.reached(batch.target.node.address());
+        }
         replies.push((batch, reply));
         if !is_done {
-            in_flight.answered = replies;
-            let first = FirstAttempt { started, sequence, in_flight };
+            in_flight.answered.append(&mut replies);
+            let first = FirstAttempt { started, sequence, in_flight, span };
             return Box::pin(Job::new(router, requests, Some(first)).run()).await;
         }
     }
@@ -161,9 +160,12 @@ fn first_batches(
     let mut batches = NodeBatches::default();
     for (index, request) in requests.iter().enumerate() {
         let (route, routing) = first_route(router, &table, request, policy, || turn)?;
-        batches.to(route).add(index, OnStall::of(request.flags, route.fallback(false)), routing);
+        let batch = batches.to(route);
+        batch.add(index, OnStall::of(request.flags, route.fallback(false)), routing);
+        batch.size += request.args.size();
     }
     let batches = Vec::from(batches);
-    let is_clear = !batches.iter().any(|batch| has_to_wait(&batch.target));
-    is_clear.then(|| (batches, timeout.unwrap_or(config.timeout), flags.contains(Flags::WRITE)))
+    let may_wait = batches.iter().any(|batch| batch.target.node.could_overtake(None));
+    let writes = flags.contains(Flags::WRITE);
+    (!may_wait).then(|| (batches, timeout.unwrap_or(config.timeout), writes))
 }

@@ -44,14 +44,15 @@ impl InFlight {
             if !self.answered.is_empty() || self.awaited.is_empty() {
                 return Poll::Ready(self.answered.pop());
             }
-            for place in 0..self.awaited.len() {
+            let mut first = None;
+            for place in (0..self.awaited.len()).rev() {
                 if let Poll::Ready(reply) = Pin::new(&mut self.awaited[place].2).poll(cx) {
                     let (batch, prelude, _) = self.awaited.swap_remove(place);
                     let reply = batch.without_prelude(prelude, reply);
-                    return Poll::Ready(Some((batch, reply)));
+                    self.answered.extend(first.replace((batch, reply)));
                 }
             }
-            Poll::Pending
+            if first.is_some() { Poll::Ready(first) } else { Poll::Pending }
         })
     }
 }

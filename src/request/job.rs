@@ -39,6 +39,7 @@ pub(crate) struct FirstAttempt {
     pub(super) sequence: Option<Sequence>,
     /// Each request is a unit, with the same index.
     pub(super) in_flight: InFlight,
+    pub(super) span: CallSpan,
 }
 
 impl FirstAttempt {
@@ -55,7 +56,7 @@ impl FirstAttempt {
         let batch = NodeBatch { units: vec![0], on_stall, ..NodeBatch::new(target, on_replica) };
         let mut in_flight = InFlight::default();
         in_flight.answered.push((batch, reply));
-        Self { started, sequence: None, in_flight }
+        Self { started, sequence: None, in_flight, span: CallSpan::default() }
     }
 }
 
@@ -72,6 +73,17 @@ pub(crate) struct Job<'a> {
 /// The name of a call in spans and metrics.
 pub(super) fn operation(requests: &[Request]) -> &'static str {
     if let [request] = requests { request.spec.name } else { "PIPELINE" }
+}
+
+/// The span of a call of `requests`, if the client makes spans.
+#[inline]
+pub(super) fn open_span(router: Router<'_>, requests: &[Request]) -> CallSpan {
+    let database = router.config().database;
+    match requests {
+        _ if !router.config().spans => CallSpan::default(),
+        [request] => CallSpan::new(&request.name(), 1, database),
+        _ => CallSpan::new(operation(requests), requests.len(), database),
+    }
 }
 
 impl<'a> Job<'a> {
@@ -94,7 +106,7 @@ impl<'a> Job<'a> {
     }
 
     fn of_plan(router: Router<'a>, plan: Plan<'a>) -> Self {
-        let (pause, span) = (Pause::default(), CallSpan::none());
+        let (pause, span) = (Pause::default(), CallSpan::default());
         Self { router, plan, atomic: false, first: None, pause, span }
     }
 
@@ -122,10 +134,13 @@ impl<'a> Job<'a> {
         let is_bounded = requests.iter().all(|request| request.block().is_none());
         let _token = is_bounded.then(|| router.dispatcher.jobs.token());
         let operation = if self.atomic { "MULTI" } else { operation(requests) };
-        if router.config().spans {
-            let name = if operation.is_empty() { requests[0].name() } else { operation.into() };
-            self.span = CallSpan::new(&name, requests.len(), router.config().database);
-        }
+        self.span = match self.first.as_mut().filter(|first| first.span.is_open()) {
+            Some(first) => take(&mut first.span),
+            None if self.atomic && router.config().spans => {
+                CallSpan::new(operation, requests.len(), router.config().database)
+            }
+            None => open_span(router, requests),
+        };
         let results = self.work().await;
         let telemetry = router.registry().telemetry();
         let errors = || results.iter().filter_map(|result| result.as_ref().err());
@@ -268,9 +283,7 @@ impl<'a> Job<'a> {
             if config.fail_fast && !registry.is_closed() {
                 return Err(cause);
             }
-            let mut pause = Pause::default();
-            pause.obstacle = Some(Obstacle::NoRoute);
-            pause.end_round(registry, false);
+            let pause = Pause::at(registry, Obstacle::NoRoute);
             if registry.table().shards().is_empty() {
                 let unroutable = || router.unroutable(&registry.table(), None);
                 let named =

@@ -21,6 +21,7 @@ mod order;
 mod outcome;
 mod pause;
 mod plan;
+mod reply_sizes;
 mod retry;
 mod round;
 mod route;

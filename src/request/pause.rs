@@ -19,6 +19,10 @@ pub(super) struct Pause {
 }
 
 impl Pause {
+    pub(super) fn at(registry: &NodeRegistry, obstacle: Obstacle) -> Self {
+        Self { obstacle: None, gate: Some(registry.retry_gate(obstacle, 1)), count: 1 }
+    }
+
     /// Picks the gate to wait at after a round. The last one opens if a server `has_answered`, and
     /// not with the same obstacle.
     #[inline]

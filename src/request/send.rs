@@ -5,15 +5,17 @@ use foldhash::HashSet;
 use futures::future::join_all;
 use tokio::time::{Instant, timeout_at};
 
-use super::batch::NodeBatch;
+use super::batch::{NodeBatch, connection_for};
 use super::blocking::{send_blocking, send_exclusive};
 use super::in_flight::InFlight;
 use super::plan::Plan;
 use super::route::Router;
+use super::scope::Destination;
 use super::script::{needs_evidence, script_exists};
 use super::submit::Outgoing;
 use crate::command::Request;
 use crate::connection::{BatchError, BatchReply, Connection, Hold, NOT_ANSWERING};
+use crate::node::Target;
 use crate::resp::Args;
 use crate::{Error, ErrorKind, Result};
 
@@ -25,14 +27,23 @@ pub(super) async fn send_all(
     in_flight: &mut InFlight,
 ) {
     let mut others = Vec::new();
-    for batch in batches {
+    for mut batch in batches {
+        if let Some(first) = plan.units[batch.units[0]].of(&plan.requests).first() {
+            let sizes = &router.dispatcher.reply_sizes;
+            batch.forecast = sizes.forecast(first, batch.units.len(), batch.size);
+        }
+        let (node, out) = (&batch.target.node, Outgoing { router, plan, batch: &batch });
+        let shared = shared_connection(out, &batch.target);
+        let has_to_wait = node.could_overtake(shared) && out.has_effect();
+        if has_to_wait {
+            plan.hold(router.registry().write_order(), batch.units.iter().copied());
+        }
         let hold = plan.take_holds(&batch.units);
-        let out = Outgoing { router, plan, batch: &batch };
-        let shared = shared_connection(out);
-        let Some(connection) = shared.filter(|_| !could_overtake(out, shared)) else {
+        let Some(connection) = shared.filter(|_| !has_to_wait) else {
             others.push((batch, hold));
             continue;
         };
+        let out = Outgoing { router, plan, batch: &batch };
         let prelude = prelude(out);
         match out.submit(connection, &prelude, hold) {
             Ok(reply) => in_flight.add(batch, prelude.len(), reply),
@@ -56,17 +67,18 @@ fn unsent(cause: Error) -> BatchReply {
     BatchReply::failed(BatchError::Unsent(cause))
 }
 
-fn shared_connection<'a>(out: Outgoing<'a>) -> Option<&'a Connection> {
-    let node = &out.batch.target.node;
-    match out.plan.cursor_owner {
-        _ if out.router.scope.exclusive().is_some() || out.batch.blocks => None,
-        Some(_) => Some(node.steady_connection()),
-        None => Some(node.connection()),
-    }
-}
-
-fn could_overtake(out: Outgoing<'_>, shared: Option<&Connection>) -> bool {
-    out.batch.target.node.with_overdue_writes(shared).next().is_some() && out.has_effect()
+fn shared_connection<'t>(out: Outgoing<'_>, target: &'t Target) -> Option<&'t Connection> {
+    let Router { scope, dispatcher } = out.router;
+    let order = dispatcher.registry.write_order();
+    Some(match scope.destination {
+        _ if scope.exclusive().is_some() || out.batch.blocks => return None,
+        _ if out.plan.cursor_owner.is_some() => target.node.steady_connection(),
+        // Calls that have to wait for each other get on fastest on one connection.
+        Destination::ByKeys if out.units().all(|unit| unit.retries.is_none()) => {
+            connection_for(target, order, out.batch.forecast, out.requests())
+        }
+        _ => target.node.connection(),
+    })
 }
 
 async fn send_with_care(
@@ -74,8 +86,8 @@ async fn send_with_care(
     prelude: &[Args],
     hold: Option<Box<Hold>>,
 ) -> Result<BatchReply> {
-    let shared = shared_connection(out);
-    if could_overtake(out, shared) {
+    let shared = shared_connection(out, &out.batch.target);
+    if out.batch.target.node.could_overtake(shared) && out.has_effect() {
         wait_for_overdue_writes(out, shared).await?;
     }
     match (shared, out.router.scope.exclusive()) {

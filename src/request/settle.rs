@@ -38,6 +38,12 @@ pub(super) async fn settle(
     if reply.run.is_some() && !batch.blocks && router.scope.exclusive().is_none() {
         Outgoing { router, plan, batch }.note_written_server(batch.target.node.connection());
     }
+    if let Some(first) = plan.units[batch.units[0]].of(&plan.requests).first()
+        && reply.error.is_none()
+    {
+        let size = reply.frames.iter().map(Bytes::len).sum();
+        router.dispatcher.reply_sizes.note(first, batch.units.len(), batch.forecast, size);
+    }
     let (mut frames, missing) =
         (reply.frames.into_iter(), reply.error.unwrap_or(BatchError::Expired));
     let doubts_absence = router.doubts_absence(&router.registry().table(), batch.on_replica);

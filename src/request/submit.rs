@@ -29,11 +29,11 @@ pub(super) struct Outgoing<'a> {
 }
 
 impl<'a> Outgoing<'a> {
-    pub(super) fn units(self) -> impl DoubleEndedIterator<Item = &'a Unit> {
+    pub(super) fn units(self) -> impl DoubleEndedIterator<Item = &'a Unit> + Clone {
         self.batch.units.iter().map(move |&unit| &self.plan.units[unit])
     }
 
-    pub(super) fn requests(self) -> impl Iterator<Item = &'a Request> {
+    pub(super) fn requests(self) -> impl Iterator<Item = &'a Request> + Clone {
         self.units().flat_map(move |unit| unit.of(&self.plan.requests))
     }
 
@@ -48,9 +48,9 @@ impl<'a> Outgoing<'a> {
         prelude: &[Args],
         hold: Option<Box<Hold>>,
     ) -> Result<ReplyFuture> {
-        let (NodeBatch { target, on_stall, routing, .. }, plan) = (self.batch, self.plan);
+        let Self { plan, batch, .. } = self;
         let times = (plan.started, plan.deadline - plan.started);
-        let options = send_options(target, times, *on_stall, *routing, plan.sequence);
+        let options = send_options(&batch.target, times, batch.conditions(), plan.sequence);
         let enqueue = |options| {
             connection.enqueue(&options, hold, None, |writer| self.write(prelude, writer))
         };

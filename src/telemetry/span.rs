@@ -5,16 +5,14 @@ use tracing::field::Empty;
 
 use crate::{Address, Error};
 
-/// Ends when it is dropped, so a cancelled call has a span too.
-pub(crate) struct CallSpan(Span);
+/// Ends when it is dropped, so a cancelled call has a span too. The default is no span. It is boxed
+/// because every call's future has room for one.
+#[derive(Default)]
+pub(crate) struct CallSpan(Option<Box<Span>>);
 
 impl CallSpan {
-    pub(crate) fn none() -> Self {
-        Self(Span::none())
-    }
-
     pub(crate) fn new(operation: &str, commands: usize, database: u32) -> Self {
-        Self(tracing::info_span!(
+        let span = tracing::info_span!(
             "redis",
             otel.name = operation,
             otel.kind = "client",
@@ -27,26 +25,31 @@ impl CallSpan {
             "error.type" = Empty,
             server.address = Empty,
             server.port = Empty,
-        ))
+        );
+        Self((!span.is_disabled()).then(|| Box::new(span)))
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.0.is_some()
     }
 
     /// Names the node that was asked last.
     #[inline]
     pub(crate) fn reached(&self, node: &Address) {
-        if !self.0.is_disabled() {
+        if let Some(span) = &self.0 {
             match node.host() {
-                Some(host) => self.0.record("server.address", host),
-                None => self.0.record("server.address", node.to_string()),
+                Some(host) => span.record("server.address", host),
+                None => span.record("server.address", node.to_string()),
             };
-            self.0.record("server.port", node.port().map(i64::from));
+            span.record("server.port", node.port().map(i64::from));
         }
     }
 
     pub(crate) fn failed(&self, error: &Error) {
-        if !self.0.is_disabled() {
-            self.0.record("otel.status_code", "ERROR");
-            self.0.record("db.response.status_code", error.code());
-            self.0.record(
+        if let Some(span) = &self.0 {
+            span.record("otel.status_code", "ERROR");
+            span.record("db.response.status_code", error.code());
+            span.record(
                 "error.type",
                 error.code().map_or_else(|| format!("{:?}", error.kind()), str::to_owned),
             );

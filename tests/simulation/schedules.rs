@@ -57,6 +57,7 @@ fn hard_times(seed: u64, kind: Kind) -> History {
             sleep(seconds(3)).await;
         }
         weather.shutdown().await;
+        faults::set_bandwidth(1e9);
         sleep(seconds(7)).await;
         let calm = Instant::now();
         sleep(seconds(2)).await;

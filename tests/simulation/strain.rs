@@ -169,6 +169,27 @@ fn a_large_value_crosses_a_slow_link_once() {
 }
 
 #[test]
+fn spare_connections_open_for_small_calls_beside_large_ones_and_close_when_unused() {
+    let open = || world(|world| world.sockets.iter().filter(|it| !it.is_closed).count());
+    let (sockets, history) = simulate(1, (Kind::Group, 0), async {
+        let user = user(0).await;
+        set_bandwidth(1e7);
+        let large = |number| Operation { size: 1_000_000, ..operation(0, number % 2 == 0) };
+        let large = offer(&user, (1, ms(150)), ms(3_000), large);
+        let small = |number| operation(1 + number % 5, number % 5 == 0);
+        futures::future::join(large, offer(&user, (1, ms(5)), ms(3_000), small)).await;
+        let during = open();
+        sleep(ms(40_000)).await;
+        (during, open())
+    });
+    assert_no_error(&history);
+    let small = history.operations.iter().filter(|it| it.size == 0);
+    let (fast, slow): (Vec<_>, Vec<_>) = small.partition(|it| it.latency() < Some(ms(20)));
+    assert!(slow.len() * 20 < fast.len(), "{} of the small calls were slow", slow.len());
+    assert!(matches!(sockets, (3..=6, 2)), "{sockets:?}");
+}
+
+#[test]
 fn a_dead_or_frozen_replica_delays_a_cheap_read_by_less_than_half_a_second() {
     for (replicas, state) in [(1, State::Dead), (1, State::Frozen), (2, State::Frozen)] {
         let ((), history) = simulate(1, (Kind::Group, replicas), async {

@@ -206,7 +206,7 @@ impl User {
 
     /// Makes calls of every sort. If it is `fickle`, some have odd timeouts, and some are dropped.
     pub async fn work(self, mut rng: Rng, fickle: bool) {
-        let gap = rng.u64(10..120);
+        let (gap, likes_large) = (rng.u64(10..120), fickle && rng.u8(..3) == 0);
         loop {
             sleep(Duration::from_millis(rng.u64(..gap))).await;
             for _ in 0..if rng.u8(..50) == 0 { rng.usize(..60) } else { 1 } {
@@ -228,6 +228,9 @@ impl User {
                         1 => it.size = rng.usize(..400_000),
                         2..20 => it.cost = Duration::from_millis(1),
                         20..60 => it.is_idempotent = writes && way != Way::Script,
+                        60..75 if likes_large && !world(|world| world.is_calm) => {
+                            it.size = rng.usize(120_000..200_000);
+                        }
                         _ => {}
                     }
                     it

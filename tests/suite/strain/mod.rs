@@ -1,6 +1,7 @@
 //! Pauses, distance and limits, on real servers. What depends on rates and times is in the simulation
 //! and in the strain benchmark.
 
+mod large;
 mod limits;
 mod order;
 mod runtimes;

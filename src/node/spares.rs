@@ -1,0 +1,58 @@
+//! A server's spare connections, which keep small calls from waiting behind large transfers.
+//!
+//! None is dialled until a small call meets a large transfer. From then on, calls that are known to
+//! be large take the first. Small calls take one of the others, and only while the usual connection
+//! is held up by a transfer that nobody foresaw.
+
+use std::sync::OnceLock;
+
+use crate::connection::{Connection, KeyHash, WriteOrder};
+
+#[derive(Default)]
+pub(super) struct Spares(OnceLock<Box<[Connection; 4]>>);
+
+impl Spares {
+    #[inline]
+    pub(super) fn all(&self) -> &[Connection] {
+        self.0.get().map_or(&[], |all| &all[..])
+    }
+
+    /// The connection for a call on `keys` that would otherwise take `usual`.
+    pub(super) fn choose<'a>(
+        &'a self,
+        usual: &'a Connection,
+        (is_large, keys): (bool, impl Iterator<Item = KeyHash>),
+        order: &WriteOrder,
+        open: impl Fn() -> Connection,
+    ) -> &'a Connection {
+        let wanted = match is_large {
+            true => self.all().first().filter(|it| it.is_responsive() && usual.is_responsive()),
+            false if usual.has_large_transfer() => self.free(open),
+            false => None,
+        };
+        if self.all().is_empty() || (wanted.is_some() && !usual.enter_writes()) {
+            return usual;
+        }
+        // Behind the unanswered writes to its keys, a call runs as it would on a single connection.
+        // Those that fit on no spare all meet on the usual one, where they need not take turns.
+        let entered = order.entered(keys);
+        if entered.is_empty() {
+            return wanted.unwrap_or(usual);
+        }
+        let has_all = |it: &&Connection| it.load() > 0 && it.has_writes_to(&entered);
+        self.all().iter().find(has_all).filter(|_| usual.enter_writes()).unwrap_or(usual)
+    }
+
+    /// One for small calls that has no large transfer. If there is none, one is dialled for later calls.
+    fn free(&self, open: impl Fn() -> Connection) -> Option<&Connection> {
+        let [for_large, others @ ..] =
+            &**self.0.get_or_init(|| Box::new(std::array::from_fn(|_| open())));
+        if !for_large.is_responsive() {
+            for_large.want();
+        }
+        let unhindered = || others.iter().filter(|spare| !spare.has_large_transfer());
+        let free = unhindered().find(|spare| spare.is_responsive());
+        unhindered().take(usize::from(free.is_none())).for_each(Connection::want);
+        free
+    }
+}

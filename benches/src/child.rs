@@ -45,7 +45,9 @@ pub async fn spawn(
     authority: Option<&Path>,
 ) -> Result<Verdict> {
     let child = Child::spawn(&(client, job), wrapper, authority)?;
-    Ok(match timeout(job.duration * 2 + GRACE, child.finish()).await {
+    // The warm-up and the timed run each wait for their last call.
+    let run = job.duration + job.workload.patience().unwrap_or_default();
+    Ok(match timeout(run * 2 + GRACE, child.finish()).await {
         Ok(verdict) => verdict.unwrap_or_else(|error| Verdict::Failed(error.to_string())),
         Err(_) => Verdict::Failed("hung".into()),
     })

@@ -9,6 +9,7 @@ mod ours;
 mod report;
 mod rows;
 mod servers;
+mod telemetry;
 
 use std::process::ExitCode;
 
@@ -20,7 +21,7 @@ use peers::{Contender, Fixture, PEERS};
 use crate::{child::Verdict, options::Options, report::Line, rows::Row, servers::Servers};
 
 fn contenders() -> impl Iterator<Item = Contender> {
-    let keyway: Contender = ("keyway", harness::measure::<ours::Keyway>);
+    let keyway: Contender = ("keyway", ours::measure);
     [keyway].into_iter().chain(PEERS)
 }
 

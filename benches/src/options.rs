@@ -22,7 +22,7 @@ const LAYOUTS: [(&str, Layout); 5] = [
     ("replicated-cluster", Layout::ReplicatedCluster),
 ];
 
-/// Times keyway beside redis-rs, fred and rustis, and prints a Markdown table.
+/// Times keyway beside redis-rs, fred, rustis and redis-tower, and prints a Markdown table.
 #[derive(Parser)]
 pub struct Options {
     /// The rows to run [default: all]

@@ -1,20 +1,47 @@
-//! keyway's adapter, with default settings.
+//! keyway's adapter, with default settings unless the row is about one.
 
 use std::{collections::HashMap, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use futures::{stream, stream::BoxStream};
-use harness::{Adapter, Check, Layout, Target, Visit, data::FIELD};
+use harness::{Adapter, Check, Job, Layout, Measurement, Target, Visit, Workload, data::FIELD};
 use keyway::{
     CacheOptions, Script, cmd::StreamId, patterns::CacheAside, prelude::*, pubsub::Event,
 };
 
+use crate::telemetry;
+
 /// Longer than any wait in a sound run.
 const POP_WAIT: Duration = Duration::from_secs(5);
 
+/// Times keyway, with the settings and the listeners that the workload asks for.
+pub fn measure(job: &Job) -> Result<Measurement> {
+    let mut job = job.clone();
+    let url = &mut job.target.url;
+    if let Some(patience) = job.workload.patience() {
+        *url = with_option(url, &format!("timeout={}s", patience.as_secs()));
+    }
+    match job.workload {
+        Workload::Spans => {
+            *url = with_option(url, "spans=true");
+            telemetry::install_subscriber()?;
+        }
+        Workload::Metrics => telemetry::install_recorder()?,
+        _ => return harness::measure::<Keyway>(&job),
+    }
+    let measurement = harness::measure::<Keyway>(&job)?;
+    ensure!(telemetry::heard(), "no span or latency reached its listener");
+    Ok(measurement)
+}
+
+fn with_option(url: &str, option: &str) -> String {
+    let separator = if url.contains('?') { '&' } else { '?' };
+    format!("{url}{separator}{option}")
+}
+
 #[derive(Clone)]
-pub struct Keyway {
+struct Keyway {
     client: Client,
     script: Option<Script>,
     aside: Option<CacheAside<Bytes>>,
@@ -29,8 +56,7 @@ impl Adapter for Keyway {
             Layout::Replicated => ReplicationClient::connect(url).await?.into(),
             Layout::Cluster => Cluster::connect(url).await?.into(),
             Layout::ReplicatedCluster => {
-                let separator = if url.contains('?') { '&' } else { '?' };
-                Cluster::connect(format!("{url}{separator}read_from=replica")).await?.into()
+                Cluster::connect(with_option(url, "read_from=replica")).await?.into()
             }
         };
         Ok(Self { client, script: None, aside: None })

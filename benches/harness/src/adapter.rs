@@ -1,6 +1,6 @@
 //! The trait that each client implements. An adapter only calls its client; the harness judges.
 
-use std::{collections::HashMap, fmt, future::ready, ops::Deref};
+use std::{collections::HashMap, fmt, future::ready, ops::Deref, time::Duration};
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -13,6 +13,12 @@ pub type Check = fn(&[u8]) -> Result<()>;
 
 /// Takes the items of a reply one by one, so that no adapter has to reshape what its client returns.
 pub type Visit<'a> = &'a mut (dyn FnMut(&[u8]) -> Result<()> + Send);
+
+/// Takes the elements of a list one by one.
+pub type VisitText<'a> = &'a mut (dyn FnMut(&str) -> Result<()> + Send);
+
+/// Takes the fields of a hash one by one, each with its value.
+pub type VisitField<'a> = &'a mut (dyn FnMut(&str, &str) -> Result<()> + Send);
 
 /// The error of a client that cannot do a row.
 #[derive(Debug)]
@@ -44,6 +50,9 @@ pub trait Adapter: Clone + Send + 'static {
 
     fn connect(target: &Target) -> impl Reply<Self>;
 
+    /// Gives calls this long, here and in later clones, if the client would give up sooner.
+    fn extend_timeout(&mut self, _timeout: Duration) {}
+
     fn get(&mut self, key: &'static str) -> impl Reply<Option<Self::Blob>>;
 
     fn set(&mut self, key: &'static str, value: &'static Bytes) -> impl Reply<()>;
@@ -61,6 +70,16 @@ pub trait Adapter: Clone + Send + 'static {
 
     /// The whole list.
     fn lrange(&mut self, key: &'static str) -> impl Reply<Vec<String>>;
+
+    /// Visits every field. A client that can lend them need not build the map.
+    fn hgetall_borrowed(&mut self, key: &'static str, visit: VisitField<'_>) -> impl Reply<()> {
+        async move { self.hgetall(key).await?.iter().try_for_each(|(field, value)| visit(field, value)) }
+    }
+
+    /// Visits every element in order. A client that can lend them need not build the list.
+    fn lrange_borrowed(&mut self, key: &'static str, visit: VisitText<'_>) -> impl Reply<()> {
+        async move { self.lrange(key).await?.iter().try_for_each(|item| visit(item)) }
+    }
 
     /// MULTI, SET, GET, EXEC; returns what the GET gave.
     fn transaction(

@@ -70,13 +70,26 @@ pub enum Workload {
     OpenLoop {
         per_second: u32,
     },
+    /// The same mix, for which keyway opens spans.
+    Spans,
+    /// The same mix, for which keyway records metrics.
+    Metrics,
+    /// The same mix with values of 16 KiB.
+    MediumValues,
+    /// Two GETs, one after the other, and then some work.
+    Handler,
     Get,
+    /// `Get`, while two more tasks read a value of 8 MiB.
+    BesideLarge,
     LargeGet,
     LargeSet,
     Pipeline,
+    HugePipeline,
     Mget,
     Hgetall,
+    HgetallBorrowed,
     Lrange,
+    LrangeBorrowed,
     Transaction,
     Script,
     Scan,
@@ -87,4 +100,15 @@ pub enum Workload {
     CacheHit,
     /// Hits of a cache-aside layer, to set beside `Get`.
     CacheAside,
+}
+
+impl Workload {
+    /// How long a call may take, where a client's default timeout could be too short.
+    pub fn patience(self) -> Option<Duration> {
+        match self {
+            Self::BesideLarge => Some(Duration::from_secs(5)),
+            Self::HugePipeline => Some(Duration::from_secs(60)),
+            _ => None,
+        }
+    }
 }

@@ -4,6 +4,7 @@
 //! which fails or mixes up replies cannot look fast.
 
 mod adapter;
+mod beside;
 pub mod child;
 mod cores;
 pub mod data;
@@ -13,7 +14,7 @@ mod meter;
 mod pacer;
 mod step;
 
-pub use adapter::{Adapter, Check, Reply, Unsupported, Visit};
+pub use adapter::{Adapter, Check, Reply, Unsupported, Visit, VisitField, VisitText};
 pub use cores::Cores;
 pub use job::{Job, Layout, Runtime, Target, Workload};
 pub use load::measure;

@@ -16,6 +16,7 @@ use tokio::task::JoinSet;
 
 use crate::{
     Adapter, Job, Measurement, Pacer, Workload,
+    beside::LargeReaders,
     meter::{Tally, meter},
     step::{Caller, prepare},
 };
@@ -36,6 +37,7 @@ pub fn measure<A: Adapter>(job: &Job) -> Result<Measurement> {
             caller.open().await?;
             callers.push(caller);
         }
+        let beside = (job.workload == Workload::BesideLarge).then(|| LargeReaders::start(&client));
         let mut run = async |duration, stride| match job.workload {
             Workload::OpenLoop { per_second } => {
                 tokio::spawn(open_loop(client.clone(), per_second, duration, stride)).await?
@@ -44,7 +46,11 @@ pub fn measure<A: Adapter>(job: &Job) -> Result<Measurement> {
         };
         let warm_up = run(job.duration / WARM_UP_DIVISOR, SAMPLES).await?;
         let stride = (warm_up.steps * u64::from(WARM_UP_DIVISOR) / SAMPLES).max(1);
-        meter(run(job.duration, stride)).await
+        let measurement = meter(run(job.duration, stride)).await?;
+        if let Some(beside) = beside {
+            beside.finish().await?;
+        }
+        Ok(measurement)
     })
 }
 

@@ -1,6 +1,10 @@
 //! One step of each workload, with the check of its reply.
 
-use std::ops::Deref;
+use std::{
+    ops::Deref,
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
 use futures::{TryStreamExt, future::try_join, stream::BoxStream};
@@ -8,6 +12,7 @@ use futures::{TryStreamExt, future::try_join, stream::BoxStream};
 use crate::{Adapter, Workload, data::*};
 
 const SCAN_PAGE: u32 = 100;
+const HANDLER_WORK: Duration = Duration::from_micros(10);
 /// Cache hits never wait, so now and then they must let the client's own tasks run.
 const HITS_PER_YIELD: usize = 1_024;
 
@@ -23,7 +28,14 @@ pub(crate) struct Caller<A: Adapter> {
 
 /// Does the set-up that all tasks share.
 pub(crate) async fn prepare(client: &mut impl Adapter, workload: Workload) -> Result<()> {
+    if let Some(patience) = workload.patience() {
+        client.extend_timeout(patience);
+    }
     match workload {
+        Workload::HugePipeline => {
+            LazyLock::force(&HUGE_PIPELINE_KEYS);
+            Ok(())
+        }
         Workload::Script => {
             client.load_script("return #redis.call('GET', KEYS[1]) + #ARGV[1]").await
         }
@@ -77,10 +89,21 @@ impl<A: Adapter> Caller<A> {
         let (n, write) = (random % KEY_COUNT, (random / KEY_COUNT).is_multiple_of(5));
         let (key, value) = (KEYS[n], &VALUES[n]);
         match self.workload {
-            Workload::Mixed | Workload::OpenLoop { .. } if write => client.set(key, value).await?,
-            Workload::Mixed | Workload::OpenLoop { .. } | Workload::Get => {
+            Workload::Mixed | Workload::OpenLoop { .. } | Workload::Spans | Workload::Metrics
+                if write =>
+            {
+                client.set(key, value).await?
+            }
+            Workload::Mixed
+            | Workload::OpenLoop { .. }
+            | Workload::Spans
+            | Workload::Metrics
+            | Workload::Get
+            | Workload::BesideLarge => {
                 same(client.get(key).await?, value)?;
             }
+            Workload::MediumValues if write => client.set(key, &MEDIUM_VALUES[n]).await?,
+            Workload::MediumValues => same(client.get(key).await?, &MEDIUM_VALUES[n])?,
             Workload::CacheAside => same(client.aside_get(key).await?, value)?,
             Workload::Raw if write => client.raw_set(key, value).await?,
             Workload::Raw => same(client.raw_get(key).await?, value)?,
@@ -100,19 +123,26 @@ impl<A: Adapter> Caller<A> {
         let client = &mut self.client;
         let (key, value) = (KEYS[n], &VALUES[n]);
         match self.workload {
-            Workload::LargeGet => {
-                // Comparing the whole value would cost as much as a good client's own work.
-                let reply = client.get(LARGE_KEY).await?.context("the large value is missing")?;
-                let part = n * 1_000..(n + 1) * 1_000;
-                ensure!(reply.len() == LARGE_VALUE.len(), "the large value has the wrong length");
-                same(Some(&reply[part.clone()]), &LARGE_VALUE[part])?;
+            Workload::Handler => {
+                for n in [n, (n + 1) % KEY_COUNT] {
+                    same(client.get(KEYS[n]).await?, &VALUES[n])?;
+                }
+                let working = Instant::now();
+                while working.elapsed() < HANDLER_WORK {
+                    std::hint::spin_loop();
+                }
             }
+            Workload::LargeGet => large_get(client, 1, n).await?,
             Workload::LargeSet => client.set(LARGE_KEY, &LARGE_VALUE).await?,
             Workload::Pipeline => {
-                all_values(client.pipeline(&KEYS).await?)?;
+                all_values(client.pipeline(&KEYS).await?, KEY_COUNT)?;
                 return Ok(KEY_COUNT);
             }
-            Workload::Mget => all_values(client.mget(&KEYS).await?)?,
+            Workload::HugePipeline => {
+                all_values(client.pipeline(&HUGE_PIPELINE_KEYS).await?, HUGE_PIPELINE)?;
+                return Ok(HUGE_PIPELINE);
+            }
+            Workload::Mget => all_values(client.mget(&KEYS).await?, KEY_COUNT)?,
             Workload::Hgetall => {
                 let (hash, n) = (client.hgetall(HASH_KEY).await?, n % HASH_FIELDS);
                 counted(hash.len(), HASH_FIELDS)?;
@@ -125,6 +155,8 @@ impl<A: Adapter> Caller<A> {
                     same(Some(item.as_bytes()), value)?;
                 }
             }
+            Workload::HgetallBorrowed => hgetall_borrowed(client, n % HASH_FIELDS).await?,
+            Workload::LrangeBorrowed => lrange_borrowed(client, n).await?,
             Workload::Transaction => same(client.transaction(key, value).await?, value)?,
             Workload::Script => {
                 let sum = client.run_script(key, FIELDS[n]).await?;
@@ -164,6 +196,44 @@ impl<A: Adapter> Caller<A> {
     }
 }
 
+/// Reads a value that is `copies` of [`LARGE_VALUE`], and checks its `n`th thousand bytes.
+pub(crate) async fn large_get(client: &mut impl Adapter, copies: usize, n: usize) -> Result<()> {
+    // Comparing the whole value would cost as much as a good client's own work.
+    let reply = client.get(LARGE_KEY).await?.context("the large value is missing")?;
+    let part = n * 1_000..(n + 1) * 1_000;
+    ensure!(reply.len() == copies * LARGE_VALUE.len(), "the large value has the wrong length");
+    same(Some(&reply[part.clone()]), &LARGE_VALUE[part])
+}
+
+/// Checks as much as the owning row does: the count, and the `n`th field.
+async fn hgetall_borrowed(client: &mut impl Adapter, n: usize) -> Result<()> {
+    let (wanted, mut fields, mut found) = (FIELDS[n], 0, 0);
+    let mut visit = |field: &str, value: &str| {
+        fields += 1;
+        if field == wanted {
+            found += 1;
+            same(Some(value.as_bytes()), &VALUES[n])?;
+        }
+        Ok(())
+    };
+    client.hgetall_borrowed(HASH_KEY, &mut visit).await?;
+    counted(fields, HASH_FIELDS).and(counted(found, 1))
+}
+
+/// Checks as much as the owning row does: the count, and each copy of the `n`th value.
+async fn lrange_borrowed(client: &mut impl Adapter, n: usize) -> Result<()> {
+    let mut read = 0;
+    let mut visit = |item: &str| {
+        if read % KEY_COUNT == n {
+            same(Some(item.as_bytes()), &VALUES[n])?;
+        }
+        read += 1;
+        Ok(())
+    };
+    client.lrange_borrowed(LIST_KEY, &mut visit).await?;
+    counted(read, LIST_LENGTH)
+}
+
 async fn scan(client: &mut impl Adapter) -> Result<usize> {
     // SCAN may repeat a key, so counting them would not do.
     let mut seen = [false; KEY_COUNT];
@@ -188,7 +258,7 @@ fn counted(reply: usize, expected: usize) -> Result<()> {
     Ok(())
 }
 
-fn all_values(replies: Vec<Option<impl Deref<Target = [u8]>>>) -> Result<()> {
-    counted(replies.len(), KEY_COUNT)?;
-    replies.into_iter().zip(&*VALUES).try_for_each(|(reply, value)| same(reply, value))
+fn all_values(replies: Vec<Option<impl Deref<Target = [u8]>>>, count: usize) -> Result<()> {
+    counted(replies.len(), count)?;
+    replies.into_iter().zip(VALUES.iter().cycle()).try_for_each(|(reply, value)| same(reply, value))
 }

@@ -5,6 +5,7 @@
 use std::{fs, path::Path};
 
 use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
 use harness::{Layout, Target, Workload, data::*};
 use redis2::{AsyncCommands, Client, Cmd, InfoDict, TlsCertificates, Value, cmd, from_redis_value};
 
@@ -40,18 +41,28 @@ impl Fixture {
     /// Leaves exactly the data that `workload` expects.
     pub async fn stock(&mut self, workload: Workload) -> Result<()> {
         self.clear().await?;
+        let small_values = || Cmd::mset(&KEYS.iter().zip(&*TEXTS).collect::<Vec<_>>());
         let commands = match workload {
             Workload::BlockingPop | Workload::StreamAdd | Workload::Receive => vec![],
             Workload::LargeGet | Workload::LargeSet => vec![Cmd::set(LARGE_KEY, &LARGE_VALUE[..])],
-            Workload::Hgetall => {
+            Workload::MediumValues => {
+                let set = |(key, value): (_, &Bytes)| Cmd::set(key, &value[..]);
+                KEYS.iter().zip(&*MEDIUM_VALUES).map(set).collect()
+            }
+            Workload::BesideLarge => {
+                vec![small_values(), Cmd::set(LARGE_KEY, LARGE_VALUE.repeat(HUGE_VALUE_COPIES))]
+            }
+            Workload::Hgetall | Workload::HgetallBorrowed => {
                 (0..HASH_FIELDS).map(|n| Cmd::hset(HASH_KEY, FIELDS[n], TEXTS[n])).collect()
             }
-            Workload::Lrange => vec![Cmd::rpush(LIST_KEY, &*TEXTS); LIST_LENGTH / KEY_COUNT],
+            Workload::Lrange | Workload::LrangeBorrowed => {
+                vec![Cmd::rpush(LIST_KEY, &*TEXTS); LIST_LENGTH / KEY_COUNT]
+            }
             Workload::StreamRead => {
                 let add = |text| Cmd::xadd(STREAM_KEY, "*", &[(FIELD, text)]);
                 TEXTS[..STREAM_LENGTH].iter().map(add).collect()
             }
-            _ => vec![Cmd::mset(&KEYS.iter().zip(&*TEXTS).collect::<Vec<_>>())],
+            _ => vec![small_values()],
         };
         for command in commands {
             command.exec_async(&mut self.connection).await?;

@@ -3,7 +3,7 @@
 //! Those leave TCP_NODELAY off in version 1 and turn it on in version 2. `ConnectionManager` would
 //! only add work to each command.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
@@ -84,6 +84,12 @@ impl Adapter for RedisRs {
         }
         let connection = Connection::open(&target.url, target.layout).await?;
         Ok(Self { client: Arc::new(Client::open(&*target.url)?), connection, script: None })
+    }
+
+    fn extend_timeout(&mut self, timeout: Duration) {
+        if let Connection::Single(single) = &mut self.connection {
+            single.set_response_timeout(timeout);
+        }
     }
 
     async fn get(&mut self, key: &'static str) -> Result<Option<Vec<u8>>> {

@@ -5,7 +5,9 @@
 
 mod fixture;
 mod fred;
+mod pool;
 mod redis_rs;
+mod redis_tower;
 mod rustis;
 
 use anyhow::Result;
@@ -16,12 +18,14 @@ pub use fixture::Fixture;
 /// A client's name, and the way to time it.
 pub type Contender = (&'static str, fn(&Job) -> Result<Measurement>);
 
-pub static PEERS: [Contender; 5] = [
+pub static PEERS: [Contender; 7] = [
     ("redis-rs-1", harness::measure::<redis_rs::v1::RedisRs>),
     ("redis-rs-2", harness::measure::<redis_rs::v2::RedisRs>),
+    ("redis-rs-pool", harness::measure::<pool::Pool>),
     ("fred", harness::measure::<fred::Fred<false>>),
     ("fred-nodelay", harness::measure::<fred::Fred<true>>),
     ("rustis", harness::measure::<rustis::Rustis>),
+    ("redis-tower", harness::measure::<redis_tower::RedisTower>),
 ];
 
 /// Gives every client in this process the same ciphers, whichever providers were compiled in.

@@ -10,6 +10,7 @@ use crate::{
     client::*,
     job::{ClientName, Job, Load, Message, Topology},
     load,
+    rows::ROWS,
     tally::{Report, Tally},
 };
 
@@ -47,8 +48,9 @@ async fn run<C: Client>(job: &Job) -> Result<Report> {
     if job.load == Load::Watch && !C::CAN_WATCH {
         bail!(Unsupported("WATCH needs a connection of its own"));
     }
+    let row = ROWS.iter().find(|row| row.name == job.row).context("no such row")?;
     let connect = async || {
-        let clients = (0..job.load.clients()).map(|_| C::connect(&job.target));
+        let clients = (0..job.load.clients()).map(|_| C::connect(&job.target, row));
         try_join_all(clients).await.context("cannot connect")
     };
     let mut warm = None;
@@ -59,7 +61,7 @@ async fn run<C: Client>(job: &Job) -> Result<Report> {
     child::released().await?;
 
     // Leaked, so that tasks borrow both and the size of a client's handle plays no part.
-    let tally = &*Box::leak(Box::new(Tally::start()));
+    let tally = &*Box::leak(Box::new(Tally::start(job.load.windows())));
     let clients = match warm {
         Some(clients) => clients.leak(),
         None => connect().await?.leak(),

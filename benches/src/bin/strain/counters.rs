@@ -15,6 +15,11 @@ impl Info {
         Self(node.call(["INFO", "all"]).await.text())
     }
 
+    /// The user and system time that the server has used.
+    pub fn cpu_time(&self) -> Duration {
+        Duration::from_secs_f64(self.number("used_cpu_user") + self.number("used_cpu_sys"))
+    }
+
     /// How often the commands ran. A call that was redirected or met NOSCRIPT did not.
     fn executions(&self, commands: &[&str]) -> u64 {
         let ran = |command| self.calls(command, "calls") - self.calls(command, "failed_calls");
@@ -50,6 +55,7 @@ pub struct Executions {
     pub reads: u64,
     /// On the original primaries.
     pub on_primaries: u64,
+    pub reads_on_primaries: u64,
 }
 
 impl Executions {
@@ -71,9 +77,21 @@ impl Executions {
             executions.total += reads + writes;
             executions.reads += reads;
             executions.on_primaries += counts[0].0 + counts[0].1;
+            executions.reads_on_primaries += counts[0].0;
         }
         executions
     }
+}
+
+/// The share of all the GETs that `node` serves from now until `end`.
+pub async fn share_of_gets(servers: &Servers, node: &Node, end: Instant) -> f64 {
+    let gets = async |node| Info::of(node).await.executions(&["get"]);
+    let before = join_all(servers.nodes().map(&gets)).await;
+    tokio::time::sleep_until(end.into()).await;
+    let after = join_all(servers.nodes().map(&gets)).await;
+    let served: Vec<_> = after.iter().zip(before).map(|(after, before)| after - before).collect();
+    let place = servers.nodes().position(|other| other == node).expect("it is a data node");
+    served[place] as f64 / served.iter().sum::<u64>().max(1) as f64
 }
 
 /// What one healthy server got over some time, other than GET and SET.

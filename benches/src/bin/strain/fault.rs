@@ -1,12 +1,15 @@
 //! What the parent does to the servers and the network around a load.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use keyway_testkit::{Direction, Node, Port, slot_of};
 
 use crate::{
-    counters::{Info, Overhead},
-    job::{CONFIG_KEY, COUNTER_KEY, IDLE_TIME, LIST_KEY, MIXED_TIME},
+    counters::{Info, Overhead, share_of_gets},
+    job::{
+        CONFIG_KEY, COUNTER_KEY, IDLE_TIME, LIST_KEY, MIXED_TIME, SLOW_REPLICA_FROM,
+        SLOW_REPLICA_WINDOWS,
+    },
     servers::Servers,
 };
 
@@ -34,6 +37,8 @@ pub enum Fault {
     KillPrimary,
     FreezePrimary,
     WriteConfig,
+    /// The first replica's replies are late for a time.
+    SlowReplica,
 }
 
 /// What could be seen only while the fault lasted.
@@ -41,11 +46,17 @@ pub enum Fault {
 pub struct Observed {
     pub overhead: Vec<Overhead>,
     pub killed: Option<Info>,
+    /// The slow replica's share of the GETs in each of the load's windows.
+    pub shares: Vec<f64>,
 }
 
 impl Fault {
     pub fn counts_overhead(self) -> bool {
         matches!(self, Self::Quiet | Self::KillPrimary | Self::FreezePrimary)
+    }
+
+    pub fn moves_slot(self) -> bool {
+        matches!(self, Self::MigrateList | Self::CounterMoved)
     }
 
     /// Runs once the client is warm.
@@ -101,6 +112,7 @@ impl Fault {
                 observed.overhead = Overhead::over(servers, Duration::from_secs(3)).await;
                 primary.thaw();
             }
+            Self::SlowReplica => observed.shares = slow_replica(servers).await,
             Self::WriteConfig => {
                 tokio::time::sleep(CONFIG_WRITTEN_AT).await;
                 // Not SET, which is counted as the client's.
@@ -126,6 +138,20 @@ async fn change_round_trip(servers: &Servers) {
             proxy.jitter(Direction::Replies, Duration::from_millis(millis) / 5);
         }
     }
+}
+
+async fn slow_replica(servers: &Servers) -> Vec<f64> {
+    let (replica, proxy, started) = (&servers.shards[0][1], &servers.proxies[1], Instant::now());
+    tokio::time::sleep(SLOW_REPLICA_FROM).await;
+    proxy.delay(Direction::Replies, Duration::from_millis(150));
+    let mut shares = Vec::new();
+    for window in SLOW_REPLICA_WINDOWS {
+        tokio::time::sleep_until((started + window.start).into()).await;
+        shares.push(share_of_gets(servers, replica, started + window.end).await);
+        // The delay ends with the first window.
+        proxy.heal();
+    }
+    shares
 }
 
 async fn promote(servers: &Servers, heir: &Node) {

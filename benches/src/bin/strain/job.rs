@@ -1,6 +1,6 @@
 //! What the parent tells a child, and what the child answers.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, ops::Range, sync::LazyLock, time::Duration};
 
 use clap::ValueEnum;
 use harness::Runtime;
@@ -10,6 +10,8 @@ use crate::tally::Report;
 
 #[derive(Serialize, Deserialize)]
 pub struct Job {
+    /// The name of the row.
+    pub row: String,
     pub client: ClientName,
     pub runtime: Runtime,
     pub target: Target,
@@ -77,6 +79,20 @@ pub enum Load {
     },
     Watch,
     ScriptPipeline,
+    GetsBeside(Large),
+    SteadyGets,
+    /// GETs, and one call in twenty of [`LIMITER_SCRIPT`] on another key.
+    Limiter,
+    /// GETs and SETs, most of them on a few keys.
+    Zipf,
+}
+
+/// A call that takes up the link.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Large {
+    Get,
+    Set,
+    Pipeline,
 }
 
 impl Load {
@@ -85,8 +101,17 @@ impl Load {
         match self {
             Self::Overload | Self::ScriptPipeline => (&[], &["eval", "evalsha"]),
             Self::OrderedPushes { .. } => (&[], &["rpush"]),
+            Self::Limiter => (&["get"], &["eval", "evalsha"]),
             Self::Watch => (&[], &["set"]),
             _ => (&["get", "mget", "smembers"], &["set"]),
+        }
+    }
+
+    /// The parts of the load, from its start, that get latencies of their own.
+    pub fn windows(self) -> &'static [Range<Duration>] {
+        match self {
+            Self::SteadyGets => &SLOW_REPLICA_WINDOWS,
+            _ => &[],
         }
     }
 
@@ -113,6 +138,11 @@ pub const IDLE_TIME: Duration = Duration::from_secs(10);
 pub const MIXED_TIME: Duration = Duration::from_secs(6);
 pub const OVERLOAD_TIME: Duration = Duration::from_secs(20);
 pub const WATCH_TIME: Duration = Duration::from_secs(6);
+pub const STEADY_GETS_TIME: Duration = Duration::from_secs(15);
+pub const SLOW_REPLICA_FROM: Duration = Duration::from_secs(2);
+/// The last 3 s in which the replica is slow, and the last 3 s of all.
+pub const SLOW_REPLICA_WINDOWS: [Range<Duration>; 2] =
+    [Duration::from_secs(4)..Duration::from_secs(7), Duration::from_secs(12)..STEADY_GETS_TIME];
 /// Twice what the server can do, once the script is calibrated.
 pub const OVERLOAD_PER_SECOND: u32 = 2_000;
 
@@ -120,10 +150,20 @@ pub const LIST_KEY: &str = "list";
 pub const SET_KEY: &str = "set";
 pub const CONFIG_KEY: &str = "config";
 pub const COUNTER_KEY: &str = "counter";
+pub const LIMITER_KEY: &str = "limiter";
+pub const LARGE_KEYS: [&str; 2] = ["large:0", "large:1"];
 pub const SET_MEMBERS: usize = 3_000_000;
 pub const MGET_KEYS: usize = 200;
 pub const MGET_VALUE_BYTES: usize = 10_000;
+pub const LARGE_BYTES: usize = 8 << 20;
+pub const PIPELINE_GETS: usize = 8_000;
+pub const PIPELINE_VALUE_BYTES: usize = 1_000;
 
+pub static MANY_KEYS: LazyLock<Vec<&str>> =
+    LazyLock::new(|| (0..10_000).map(|n| &*format!("many:{n}").leak()).collect());
+
+pub const LIMITER_SCRIPT: &str = "local count = redis.call('INCR', KEYS[1]) \
+                                  redis.call('PEXPIRE', KEYS[1], 1000) return count";
 pub const BUSY_SCRIPT: &str = "for _ = 1, tonumber(ARGV[1]) do end return 1";
 /// It never takes the first branch, but a client cannot know that its errors are the server's.
 pub const COUNTER_SCRIPT: &str = "if ARGV[1] == '0' then return redis.error_reply('ERR zero') end \

@@ -11,13 +11,18 @@ use harness::{
 use tokio::task::JoinSet;
 
 use crate::{
+    beside,
     client::{Call, Client, Failure, Reply},
     job::*,
     tally::Tally,
+    zipf::Zipf,
 };
 
-const SMALL: &[u8] = &[b'x'; 16];
+pub const SMALL: &[u8] = &[b'x'; 16];
 const KILOBYTE: &[u8] = &[b'x'; 1024];
+/// The rate of the loads that show where reads go.
+const READS_PER_SECOND: u32 = 2_000;
+const READS_TIME: Duration = Duration::from_secs(8);
 const LONG_DEADLINE: Duration = Duration::from_secs(30);
 const PATIENT_DEADLINE: Duration = Duration::from_secs(20);
 
@@ -86,15 +91,39 @@ pub async fn apply<C: Client>(
             let replies = client.counter_scripts(COUNTER_KEY, 1_000).await;
             replies.into_iter().for_each(|reply| tally.record(started, reply));
         }
+        Load::GetsBeside(large) => beside::apply(large, client, tally).await?,
+        Load::SteadyGets => {
+            open_loop(READS_PER_SECOND, STEADY_GETS_TIME, tally, |n| client.get(key(n))).await?;
+        }
+        Load::Limiter => {
+            let call = |n: u64| async move {
+                if n.is_multiple_of(20) {
+                    client.limit_rate(LIMITER_KEY).await
+                } else {
+                    // Not by `n` itself, which would leave out every twentieth key.
+                    client.get(key(n - n / 20)).await
+                }
+            };
+            open_loop(READS_PER_SECOND, READS_TIME, tally, call).await?;
+        }
+        Load::Zipf => {
+            let (zipf, mut random) =
+                (Zipf::new(MANY_KEYS.len(), 0.99), fastrand::Rng::with_seed(1));
+            let call = |_| {
+                let (key, write) = (MANY_KEYS[zipf.draw(&mut random)], random.u8(..10) < 3);
+                async move { if write { client.set(key, SMALL).await } else { client.get(key).await } }
+            };
+            open_loop(READS_PER_SECOND, READS_TIME, tally, call).await?;
+        }
     }
     Ok(())
 }
 
-fn key(n: u64) -> &'static str {
+pub fn key(n: u64) -> &'static str {
     KEYS[n as usize % KEY_COUNT]
 }
 
-fn sized(reply: Reply<usize>, expected: usize) -> Reply {
+pub fn sized(reply: Reply<usize>, expected: usize) -> Reply {
     match reply? {
         size if size == expected => Ok(()),
         size => Err(Failure::other(format!("wrong reply: a size of {size}, not {expected}"))),
@@ -109,7 +138,7 @@ where
     join((0..count).map(task).collect()).await
 }
 
-async fn join(mut tasks: JoinSet<()>) -> Result<()> {
+pub async fn join(mut tasks: JoinSet<()>) -> Result<()> {
     while let Some(finished) = tasks.join_next().await {
         finished?;
     }
@@ -117,11 +146,11 @@ async fn join(mut tasks: JoinSet<()>) -> Result<()> {
 }
 
 /// Spawns a task for each call when it is due, however many are still running.
-async fn open_loop<F: Call + 'static>(
+pub async fn open_loop<F: Call + 'static>(
     per_second: u32,
     duration: Duration,
     tally: &'static Tally,
-    call: impl Fn(u64) -> F,
+    mut call: impl FnMut(u64) -> F,
 ) -> Result<()> {
     let (mut pacer, mut calls) = (Pacer::start(per_second, duration), JoinSet::new());
     while let Some((due, arrivals)) = pacer.next().await {

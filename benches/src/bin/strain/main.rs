@@ -3,6 +3,7 @@
 //! Servers, proxies and faults stay in this process. Each client runs in a child, so that the CPU
 //! time and the peak memory are its own.
 
+mod beside;
 mod child;
 mod client;
 mod counters;
@@ -15,6 +16,7 @@ mod servers;
 mod stock;
 mod tally;
 mod trial;
+mod zipf;
 
 use std::path::PathBuf;
 
@@ -45,7 +47,7 @@ struct Options {
     #[arg(short, long, value_delimiter = ',', default_value = "current-thread,two-workers")]
     runtime: Vec<RuntimeName>,
 
-    /// The Redis or Valkey binary to start [default: $KEYWAY_SERVER, or one on PATH]
+    /// The Redis, Valkey or Dragonfly binary to start [default: $KEYWAY_SERVER, or one on PATH]
     #[arg(short, long, value_name = "BINARY")]
     server: Option<PathBuf>,
 }
@@ -74,7 +76,12 @@ fn main() -> Result<()> {
 async fn run(Options { rows, clients, runtime: runtimes, server }: Options) -> Result<()> {
     let binary = server.map_or_else(|| Binary::current().clone(), Binary::new);
     eprintln!("starting {binary}");
-    let (options, cores) = (&keyway_testkit::Options::new().binary(binary), &Cores::allowed()?);
+    let (is_dragonfly, mut options) = (binary.is_dragonfly(), keyway_testkit::Options::new());
+    if is_dragonfly {
+        // It has one core, like the other servers.
+        options = options.config("proactor_threads", 1);
+    }
+    let (options, cores) = (&options.binary(binary), &Cores::allowed()?);
     cores.pin_for_servers()?;
     println!("{}", report::header());
     for row in ROWS.iter().filter(|row| rows.is_empty() || rows.iter().any(|n| n == row.name)) {
@@ -83,7 +90,7 @@ async fn run(Options { rows, clients, runtime: runtimes, server }: Options) -> R
                 RuntimeName::CurrentThread => Runtime::CurrentThread,
                 RuntimeName::TwoWorkers => Runtime::Workers(2),
             };
-            let trial = Trial { row, runtime, options, cores };
+            let trial = Trial { row, runtime, options, is_dragonfly, cores };
             for clients in clients.chunks(if row.alone { 1 } else { clients.len() }) {
                 let trials = join_all(clients.iter().map(|client| trial.run(*client)));
                 let (verdicts, baseline) = tokio::join!(trials, trial.baseline());

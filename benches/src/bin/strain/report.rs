@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::{
     counters::Overhead,
-    fault::{CONFIG_WRITTEN_AT, Fault},
+    fault::CONFIG_WRITTEN_AT,
     job::{Load, OVERLOAD_TIME, Topology, WATCH_TIME},
     rows::Row,
     trial::{Measured, Verdict},
@@ -59,7 +59,6 @@ fn numbers(row: &Row, measured: &Measured) -> [String; NUMBERS.len()] {
     let Measured { report, executions, list, .. } = measured;
     let has_replicas =
         !matches!(row.topology, Topology::Single | Topology::Cluster { replicas: 0 });
-    let millis = |time: Duration| format!("{:.1}", time.as_secs_f64() * 1e3);
     [
         (report.successes + report.errors()).to_string(),
         report.successes.to_string(),
@@ -75,6 +74,10 @@ fn numbers(row: &Row, measured: &Measured) -> [String; NUMBERS.len()] {
         format!("{:.2}", report.cpu.as_secs_f64()),
         format!("{:.0}", report.peak_mib),
     ]
+}
+
+fn millis(time: Duration) -> String {
+    format!("{:.1}", time.as_secs_f64() * 1e3)
 }
 
 fn figure(row: &Row, measured: &Measured, baseline: &Result<Vec<Overhead>>) -> String {
@@ -104,11 +107,30 @@ fn figure(row: &Row, measured: &Measured, baseline: &Result<Vec<Overhead>>) -> S
             let after = report.successes_per_second(written + second..WATCH_TIME);
             format!("{before:.0} commits/s before, {after:.0} after")
         }
-        _ if matches!(row.fault, Fault::MigrateList | Fault::CounterMoved) => {
+        Load::GetsBeside(_) => {
+            format!("{} large calls ok, {} failed", report.large_successes, report.large_errors)
+        }
+        Load::SteadyGets => slow_replica(measured),
+        Load::Limiter | Load::Zipf => {
+            let on_replicas = executions.reads - executions.reads_on_primaries;
+            let share = 100.0 * on_replicas as f64 / executions.reads.max(1) as f64;
+            let cpu = measured.primary_cpu.unwrap_or_default().as_millis();
+            format!("{share:.1}% of GETs on replicas, {cpu} ms of the primary's CPU")
+        }
+        _ if row.fault.moves_slot() => {
             format!("{redirects} redirects")
         }
         _ => String::new(),
     }
+}
+
+fn slow_replica(Measured { report, shares, .. }: &Measured) -> String {
+    let windows = ["while slow", "at the end"].into_iter().zip(shares).zip(&report.windows);
+    let windows = windows.map(|((name, share), latencies)| {
+        let [p50, p99] = latencies.map(|time| time.map(millis).unwrap_or_default());
+        format!("{name}: {:.1}% of reads, p50 {p50} ms, p99 {p99} ms", 100.0 * share)
+    });
+    windows.collect::<Vec<_>>().join("; ")
 }
 
 fn fleet(overhead: &[Overhead], baseline: &[Overhead], clients: usize) -> String {

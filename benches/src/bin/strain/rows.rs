@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use keyway::Script;
 use keyway_testkit::Direction;
 
 use crate::{
     fault::Fault,
     job::{
-        Load,
+        Large, Load,
         Topology::{self, Cluster, Group, Sentinel, Single},
     },
     servers::{Network, Security},
@@ -21,6 +22,8 @@ pub struct Row {
     pub security: Security,
     pub load: Load,
     pub fault: Fault,
+    /// What keyway's rate limiter is made into before it runs.
+    pub limiter: fn(Script) -> Script,
     /// The row keeps a core busy, so its clients take turns. Otherwise it mostly waits, and they
     /// run at the same time, each with servers of its own.
     pub alone: bool,
@@ -82,6 +85,24 @@ pub static ROWS: &[Row] = &[
         .network(Network::Slow(Direction::Requests)),
     row("slow-link-write", "One idempotent 8 MB SET at 1 MB/s", Group, Load::LargeSet)
         .network(Network::Slow(Direction::Requests)),
+    beside("beside-large-get", "500 GETs a second beside GETs of 8 MiB, at 100 MB/s", Large::Get),
+    beside("beside-large-set", "The same beside SETs of 8 MiB", Large::Set),
+    beside(
+        "beside-large-pipeline",
+        "The same beside pipelines of 8,000 GETs of 1 KB",
+        Large::Pipeline,
+    ),
+    row(
+        "slow-replica",
+        "2,000 GETs a second; one replica is 150 ms late for 5 s",
+        Group,
+        Load::SteadyGets,
+    )
+    .network(Network::Distant(0))
+    .fault(Fault::SlowReplica)
+    .alone(),
+    limiter("limiter", "2,000 calls a second: 95% GETs, 5% a Lua rate limiter", |script| script),
+    row("zipf", "2,000 calls a second on Zipf keys: 70% GETs, 30% SETs", Group, Load::Zipf).alone(),
     row("idle", "15 clients make no calls for 10 s", Group, IDLE).fault(Fault::Quiet),
     row("idle-cluster", "The same in a cluster", Cluster { replicas: 1 }, IDLE).fault(Fault::Quiet),
     row("outage", "15 clients have no primary for 5 s", Group, FLEET).fault(Fault::KillPrimary),
@@ -111,13 +132,22 @@ pub static ROWS: &[Row] = &[
 
 const fn row(name: &'static str, about: &'static str, topology: Topology, load: Load) -> Row {
     let (network, security) = (Network::Direct, Security::Open);
-    Row { name, about, topology, network, security, load, fault: Fault::None, alone: false }
+    let (fault, limiter) = (Fault::None, std::convert::identity);
+    Row { name, about, topology, network, security, load, fault, limiter, alone: false }
 }
 
 const fn distance(name: &'static str, about: &'static str, millis: u64) -> Row {
     let row = row(name, about, Group, Load::Mixed { interval: Duration::ZERO })
         .network(Network::Distant(millis));
     Row { security: Security::Password, ..row }
+}
+
+const fn beside(name: &'static str, about: &'static str, large: Large) -> Row {
+    row(name, about, Single, Load::GetsBeside(large)).network(Network::Limited).alone()
+}
+
+const fn limiter(name: &'static str, about: &'static str, limiter: fn(Script) -> Script) -> Row {
+    Row { limiter, ..row(name, about, Group, Load::Limiter).alone() }
 }
 
 impl Row {

@@ -17,6 +17,8 @@ pub enum Network {
     Distant(u64),
     /// A proxy that carries 1 MB a second in this direction.
     Slow(Direction),
+    /// A proxy that carries 100 MB a second in each direction, on all its connections together.
+    Limited,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -122,6 +124,10 @@ impl Servers {
                 Network::Direct => {}
                 Network::Distant(millis) => proxy.round_trip(Duration::from_millis(millis)),
                 Network::Slow(direction) => proxy.limit_bandwidth(direction, 1_000_000),
+                Network::Limited => {
+                    proxy.limit_bandwidth(Direction::Requests, 100_000_000);
+                    proxy.limit_bandwidth(Direction::Replies, 100_000_000);
+                }
             }
         }
     }

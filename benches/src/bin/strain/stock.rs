@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use harness::data::KEYS;
 use keyway_testkit::Node;
 
-use crate::{job::*, servers::Servers};
+use crate::{job::*, load::SMALL, servers::Servers};
 
 /// How [`BUSY_SCRIPT`] performs on this server.
 #[derive(Clone, Copy, Default)]
@@ -36,12 +36,33 @@ pub async fn stock(servers: &Servers, load: Load) -> Calibration {
                 node.call(["SCRIPT", "LOAD", COUNTER_SCRIPT]).await;
             }
         }
+        Load::GetsBeside(large) => {
+            fill(primary, &KEYS, SMALL.len()).await;
+            match large {
+                Large::Get => fill(primary, &LARGE_KEYS, LARGE_BYTES).await,
+                Large::Set => {}
+                Large::Pipeline => {
+                    fill(primary, &MANY_KEYS[..PIPELINE_GETS], PIPELINE_VALUE_BYTES).await
+                }
+            }
+        }
+        Load::SteadyGets => fill(primary, &KEYS, SMALL.len()).await,
+        Load::Limiter => {
+            fill(primary, &KEYS, SMALL.len()).await;
+            primary.call(["SCRIPT", "LOAD", LIMITER_SCRIPT]).await;
+        }
+        Load::Zipf => fill(primary, &MANY_KEYS, SMALL.len()).await,
         _ => {}
     }
     if let Some(group) = &servers.group {
         group.sync().await;
     }
     Calibration::default()
+}
+
+async fn fill(node: &Node, keys: &[&str], bytes: usize) {
+    let value = "x".repeat(bytes);
+    node.call(["MSET"].into_iter().chain(keys.iter().flat_map(|key| [*key, &value]))).await;
 }
 
 /// Finds the spins at which the offered load is twice the server's capacity.

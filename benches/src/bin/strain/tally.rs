@@ -32,6 +32,11 @@ pub struct Report {
     /// Of all calls, failed ones too, from when each was due.
     pub p50: Option<Duration>,
     pub p99: Option<Duration>,
+    /// The p50 and p99 of the calls that were due in each of the load's windows.
+    pub windows: Vec<[Option<Duration>; 2]>,
+    /// The calls beside those that are counted and timed.
+    pub large_successes: u64,
+    pub large_errors: u64,
     pub cpu: Duration,
     pub peak_mib: f64,
     /// The successes in each [`BUCKET`] since the start.
@@ -57,6 +62,13 @@ fn bucket(since_start: Duration) -> usize {
     (since_start.as_micros() / BUCKET.as_micros()) as usize
 }
 
+fn p50_and_p99(mut micros: Vec<u32>) -> [Option<Duration>; 2] {
+    micros.sort_unstable();
+    [50, 99].map(|p| {
+        micros.get(micros.len() * p / 100).map(|micros| Duration::from_micros((*micros).into()))
+    })
+}
+
 pub struct Tally {
     pub started: Instant,
     cpu_before: Duration,
@@ -67,20 +79,37 @@ pub struct Tally {
 struct Counts {
     report: Report,
     micros: Vec<u32>,
+    windows: Vec<(Range<Instant>, Vec<u32>)>,
     /// A weight and an example for each message, with digits left out as ports and times differ.
     messages: HashMap<String, (u64, String)>,
     overhead: Duration,
 }
 
+impl Counts {
+    fn note(&mut self, failure: &Failure, weight: u64) {
+        let message = failure.to_string();
+        let shape = message.replace(char::is_numeric, "");
+        self.messages.entry(shape).or_insert((0, message)).0 += weight;
+    }
+}
+
 impl Tally {
-    pub fn start() -> Self {
-        Self { started: Instant::now(), cpu_before: process_cpu_time(), counts: Mutex::default() }
+    pub fn start(windows: &[Range<Duration>]) -> Self {
+        let started = Instant::now();
+        let windows =
+            windows.iter().map(|span| (started + span.start..started + span.end, Vec::new()));
+        let counts = Counts { windows: windows.collect(), ..Counts::default() };
+        Self { started, cpu_before: process_cpu_time(), counts: counts.into() }
     }
 
     pub fn record(&self, due: Instant, reply: Reply) {
         let now = Instant::now();
         let counts = &mut *self.counts();
-        counts.micros.push((now - due).as_micros() as u32);
+        let micros = (now - due).as_micros() as u32;
+        counts.micros.push(micros);
+        if let Some((_, window)) = counts.windows.iter_mut().find(|(span, _)| span.contains(&due)) {
+            window.push(micros);
+        }
         let report = &mut counts.report;
         let Err(failure) = reply else {
             let bucket = bucket(now - self.started);
@@ -101,9 +130,19 @@ impl Tally {
             errors if errors.is_multiple_of(ERROR_STRIDE) => ERROR_STRIDE,
             _ => return,
         };
-        let message = failure.to_string();
-        let shape = message.replace(char::is_numeric, "");
-        counts.messages.entry(shape).or_insert((0, message)).0 += weight;
+        counts.note(&failure, weight);
+    }
+
+    /// Counts a call that is neither timed nor among the others.
+    pub fn record_large(&self, reply: Reply) {
+        let counts = &mut *self.counts();
+        match reply {
+            Ok(()) => counts.report.large_successes += 1,
+            Err(failure) => {
+                counts.report.large_errors += 1;
+                counts.note(&failure, 1);
+            }
+        }
     }
 
     pub fn count_get(&self) {
@@ -117,16 +156,14 @@ impl Tally {
 
     pub fn finish(&self) -> Result<Report> {
         let (elapsed, cpu) = (self.started.elapsed(), process_cpu_time() - self.cpu_before);
-        let Counts { report, mut micros, messages, overhead } = mem::take(&mut *self.counts());
-        micros.sort_unstable();
-        let percentile = |p: usize| {
-            micros.get(micros.len() * p / 100).map(|micros| Duration::from_micros((*micros).into()))
-        };
+        let Counts { report, micros, windows, messages, overhead } = mem::take(&mut *self.counts());
+        let [p50, p99] = p50_and_p99(micros);
         Ok(Report {
             commonest_error: messages.into_values().max().unwrap_or_default().1,
             elapsed,
-            p50: percentile(50),
-            p99: percentile(99),
+            p50,
+            p99,
+            windows: windows.into_iter().map(|(_, micros)| p50_and_p99(micros)).collect(),
             cpu: cpu.saturating_sub(overhead),
             peak_mib: peak_mib()?,
             ..report

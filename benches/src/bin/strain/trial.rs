@@ -8,7 +8,7 @@ use harness::{Cores, Runtime, child::Child};
 use keyway_testkit::{Certificates, Options};
 
 use crate::{
-    counters::{Executions, Overhead},
+    counters::{Executions, Info, Overhead},
     job::{ClientName, Job, LIST_KEY, Load, Message},
     rows::Row,
     servers::Servers,
@@ -29,6 +29,10 @@ pub struct Measured {
     pub executions: Executions,
     pub calibration: Calibration,
     pub overhead: Vec<Overhead>,
+    /// The slow replica's share of the GETs in each of the load's windows.
+    pub shares: Vec<f64>,
+    /// What the primary used during the load, where the row reports it.
+    pub primary_cpu: Option<Duration>,
     /// MOVED and ASK replies, which show that a slot move met the load.
     pub redirects: u64,
     /// What the list holds in the end, where the load pushes to it.
@@ -39,6 +43,7 @@ pub struct Trial<'a> {
     pub row: &'a Row,
     pub runtime: Runtime,
     pub options: &'a Options,
+    pub is_dragonfly: bool,
     pub cores: &'a Cores,
 }
 
@@ -62,10 +67,20 @@ impl Trial<'_> {
 
     async fn measure(&self, client: ClientName) -> Result<Verdict> {
         let &Row { load, fault, .. } = self.row;
+        if self.is_dragonfly && fault.moves_slot() {
+            return Ok(Verdict::Unsupported("Dragonfly has no CLUSTER SETSLOT".into()));
+        }
         let servers = self.start_servers().await;
         let calibration = stock(&servers, load).await;
         let (runtime, target) = (self.runtime, servers.target.clone());
-        let job = Job { client, runtime, target, load, spins: calibration.spins };
+        let job = Job {
+            row: self.row.name.into(),
+            client,
+            runtime,
+            target,
+            load,
+            spins: calibration.spins,
+        };
         let authority = servers.certificates.as_ref().map(Certificates::ca_path);
         self.cores.pin_for_client(runtime)?;
         let child = Child::spawn(&job, &[], authority.as_deref());
@@ -79,10 +94,16 @@ impl Trial<'_> {
             node.reset_counters().await;
         }
         fault.before_load(&servers).await;
+        let primary_cpu = async || match load {
+            Load::Limiter | Load::Zipf => Some(Info::of(servers.primary()).await.cpu_time()),
+            _ => None,
+        };
+        let cpu_before = primary_cpu().await;
         child.release();
         let (message, observed) =
             tokio::join!(unless_failed(child.finish()), fault.during_load(&servers));
         let Message::Done(report) = message? else { bail!("the child gave no report") };
+        let primary_cpu = primary_cpu().await.zip(cpu_before).map(|(after, before)| after - before);
 
         servers.drain().await;
         let executions = Executions::count(&servers, load, observed.killed.as_ref()).await;
@@ -94,8 +115,17 @@ impl Trial<'_> {
             Load::OrderedPushes { .. } => Some(read_list(&servers).await),
             _ => None,
         };
-        let overhead = observed.overhead;
-        let measured = Measured { report, executions, calibration, overhead, redirects, list };
+        let (overhead, shares) = (observed.overhead, observed.shares);
+        let measured = Measured {
+            report,
+            executions,
+            calibration,
+            overhead,
+            shares,
+            primary_cpu,
+            redirects,
+            list,
+        };
         Ok(Verdict::Measured(measured.into()))
     }
 }

@@ -10,7 +10,7 @@ pub use redis_rs::{
     ClusterConnection, ClusterPool, ConnectionManager, Pool, RedisRs, SentinelPool,
 };
 
-use crate::job::Target;
+use crate::{job::Target, rows::Row};
 
 pub type Reply<T = ()> = Result<T, Failure>;
 
@@ -45,8 +45,10 @@ pub trait Client: Sized + Send + Sync + 'static {
     /// Whether a task can have a connection to itself, which WATCH needs.
     const CAN_WATCH: bool;
 
-    fn connect(target: &Target) -> impl Future<Output = anyhow::Result<Self>> + Send;
+    fn connect(target: &Target, row: &Row) -> impl Future<Output = anyhow::Result<Self>> + Send;
     fn get(&self, key: &str) -> impl Call;
+    /// Gives the bytes in the value.
+    fn get_size(&self, key: &str) -> impl Call<usize>;
     fn set(&self, key: &str, value: &[u8]) -> impl Call;
     fn set_within(
         &self,
@@ -58,12 +60,16 @@ pub trait Client: Sized + Send + Sync + 'static {
     fn rpush(&self, key: &str, number: u64) -> impl Call;
     /// Gives the bytes in all the values.
     fn mget(&self, keys: &[&str]) -> impl Call<usize>;
+    /// One pipeline with a GET for each key. Gives the bytes in all the values.
+    fn pipeline(&self, keys: &[&str]) -> impl Call<usize>;
     /// Gives the number of members.
     fn smembers(&self, key: &str, deadline: Duration) -> impl Call<usize>;
     /// Runs [`BUSY_SCRIPT`](crate::job::BUSY_SCRIPT).
     fn busy_script(&self, spins: u64) -> impl Call;
     /// Runs [`COUNTER_SCRIPT`](crate::job::COUNTER_SCRIPT) `count` times in one pipeline.
     fn counter_scripts(&self, key: &str, count: usize) -> impl Future<Output = Vec<Reply>> + Send;
+    /// Runs [`LIMITER_SCRIPT`](crate::job::LIMITER_SCRIPT).
+    fn limit_rate(&self, key: &str) -> impl Call;
     /// Watches both keys, reads `shared` and writes `own`, again and again until that commits.
     fn check_and_set(&self, shared: &'static str, own: &'static str) -> impl Call;
 }

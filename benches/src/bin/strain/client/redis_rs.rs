@@ -16,13 +16,17 @@ use redis::{
 pub use redis::{aio::ConnectionManager, cluster_async::ClusterConnection};
 
 use super::{Call, Client, Failure, Reply};
-use crate::job::{BUSY_SCRIPT, COUNTER_SCRIPT, DEADLINE, Target};
+use crate::{
+    job::{BUSY_SCRIPT, COUNTER_SCRIPT, DEADLINE, LIMITER_SCRIPT, Target},
+    rows::Row,
+};
 
 /// A connection for each task of the closed loops.
 const POOL_SIZE: usize = 32;
 
 static BUSY: LazyLock<Script> = LazyLock::new(|| Script::new(BUSY_SCRIPT));
 static COUNTER: LazyLock<Script> = LazyLock::new(|| Script::new(COUNTER_SCRIPT));
+static LIMITER: LazyLock<Script> = LazyLock::new(|| Script::new(LIMITER_SCRIPT));
 
 impl From<RedisError> for Failure {
     fn from(error: RedisError) -> Self {
@@ -147,12 +151,17 @@ fn within<T>(deadline: Duration, call: impl Call<T>) -> impl Call<T> {
 impl<S: Source> Client for RedisRs<S> {
     const CAN_WATCH: bool = S::EXCLUSIVE;
 
-    async fn connect(target: &Target) -> Result<Self> {
+    async fn connect(target: &Target, _: &Row) -> Result<Self> {
         S::open(&target.url).await.map(Self)
     }
 
     async fn get(&self, key: &str) -> Reply {
         self.query::<Option<Vec<u8>>>(Cmd::get(key), DEADLINE).await.map(drop)
+    }
+
+    async fn get_size(&self, key: &str) -> Reply<usize> {
+        let value: Option<Vec<u8>> = self.query(Cmd::get(key), DEADLINE).await?;
+        Ok(value.map_or(0, |value| value.len()))
     }
 
     async fn set(&self, key: &str, value: &[u8]) -> Reply {
@@ -170,6 +179,18 @@ impl<S: Source> Client for RedisRs<S> {
     async fn mget(&self, keys: &[&str]) -> Reply<usize> {
         let values: Vec<Option<Vec<u8>>> = self.query(Cmd::mget(keys), DEADLINE).await?;
         Ok(values.iter().flatten().map(Vec::len).sum())
+    }
+
+    fn pipeline(&self, keys: &[&str]) -> impl Call<usize> {
+        let mut pipeline = redis::pipe();
+        for key in keys {
+            pipeline.get(key);
+        }
+        within(DEADLINE, async move {
+            let connection = &mut self.0.connection().await?;
+            let values: Vec<Option<Vec<u8>>> = pipeline.query_async(connection).await?;
+            Ok(values.iter().flatten().map(Vec::len).sum())
+        })
     }
 
     async fn smembers(&self, key: &str, deadline: Duration) -> Reply<usize> {
@@ -196,6 +217,12 @@ impl<S: Source> Client for RedisRs<S> {
             }
             Err(error) => (0..count).map(|_| Err(Failure::other(error.to_string()))).collect(),
         }
+    }
+
+    fn limit_rate(&self, key: &str) -> impl Call {
+        within(DEADLINE, async move {
+            Ok(LIMITER.key(key).invoke_async(&mut self.0.connection().await?).await?)
+        })
     }
 
     fn check_and_set(&self, shared: &'static str, own: &'static str) -> impl Call {

@@ -55,7 +55,9 @@ pub use cmd::Script;
 pub use command::{Cmd, Command, cmd};
 pub use config::{Config, Consistency, Credentials, IntoConfig, Limits, Protocol, ReadFrom, Tls};
 pub use consistency::WriteToken;
-pub use convert::{ArgWriter, FieldWriter, FromReply, ToArg, ToArgs, ToFields, ToHash, Value};
+pub use convert::{
+    ArgWriter, FieldWriter, FromReply, RawReply, ToArg, ToArgs, ToFields, ToHash, Value,
+};
 #[cfg(feature = "serde")]
 pub use convert::{Fields, Json};
 pub use error::{Error, ErrorKind, Outcome, Result};

@@ -5,9 +5,9 @@ use std::{collections::HashMap, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use futures::{stream, stream::BoxStream};
-use harness::{Adapter, Check, Job, Layout, Measurement, Target, Visit, Workload, data::FIELD};
+use harness::{Adapter, Check, Job, Layout, Measurement, Target, Visit, VisitField, VisitText, Workload, data::FIELD};
 use keyway::{
-    CacheOptions, Script, cmd::StreamId, patterns::CacheAside, prelude::*, pubsub::Event,
+    CacheOptions, RawReply, Script, cmd::StreamId, patterns::CacheAside, prelude::*, pubsub::Event,
 };
 
 use crate::telemetry;
@@ -93,6 +93,16 @@ impl Adapter for Keyway {
 
     async fn lrange(&mut self, key: &'static str) -> Result<Vec<String>> {
         Ok(self.client.lrange(key, 0, -1).await?)
+    }
+
+    async fn hgetall_borrowed(&mut self, key: &'static str, visit: VisitField<'_>) -> Result<()> {
+        let hash: RawReply = self.client.hgetall(key).await?;
+        hash.pairs()?.try_for_each(|(field, value)| visit(field, value))
+    }
+
+    async fn lrange_borrowed(&mut self, key: &'static str, visit: VisitText<'_>) -> Result<()> {
+        let list: RawReply = self.client.lrange::<()>(key, 0, -1).reply().await?;
+        list.strings()?.try_for_each(visit)
     }
 
     async fn transaction(

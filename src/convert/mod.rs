@@ -9,6 +9,7 @@ mod fields;
 #[cfg(feature = "redis-protocol")]
 mod frames;
 mod list;
+mod raw;
 mod reply;
 mod scalars;
 #[cfg(feature = "serde")]
@@ -23,6 +24,7 @@ pub use arg::{ArgWriter, ToArg};
 pub(crate) use collections::Pairs;
 pub use fields::{FieldWriter, ToFields, ToHash};
 pub(crate) use fields::{OnNone, push_fields};
+pub use raw::RawReply;
 pub(crate) use reply::decode;
 #[cfg(feature = "serde")]
 pub use structs::{Fields, Json};

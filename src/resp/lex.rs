@@ -228,6 +228,10 @@ impl<'a> Element<'a> {
 }
 
 impl Marker {
+    pub(crate) fn is_aggregate(self) -> bool {
+        matches!(self.kind(), ReplyKind::Array | ReplyKind::Map)
+    }
+
     #[inline]
     pub(super) fn kind(self) -> ReplyKind {
         match self {

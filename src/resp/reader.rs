@@ -123,9 +123,15 @@ impl<'a> Reader<'a> {
     /// Reads any scalar other than nil or an error, as text.
     #[inline(always)]
     pub(crate) fn scalar(&mut self, expected: &str) -> Result<&'a [u8]> {
-        let Some((text, rest)) = lex::bulk(self.rest) else { return self.other_scalar(expected) };
+        self.bulk().map_or_else(|| self.other_scalar(expected), Ok)
+    }
+
+    /// Reads the next value if it is a bulk string.
+    #[inline(always)]
+    pub(crate) fn bulk(&mut self) -> Option<&'a [u8]> {
+        let (text, rest) = lex::bulk(self.rest)?;
         self.rest = rest;
-        Ok(text)
+        Some(text)
     }
 
     fn other_scalar(&mut self, expected: &str) -> Result<&'a [u8]> {
@@ -166,8 +172,7 @@ impl<'a> Reader<'a> {
     /// The element that starts the next value.
     #[inline]
     pub(crate) fn element(&mut self) -> Result<Element<'a>> {
-        if let Some((text, rest)) = lex::bulk(self.rest) {
-            self.rest = rest;
+        if let Some(text) = self.bulk() {
             return Ok(Element { marker: Marker::Bulk, text, children: 0 });
         }
         if let [b'|' | b'>', ..] = self.rest {
@@ -250,6 +255,7 @@ impl fmt::Debug for Reader<'_> {
 /// | `Vec<T>`, `VecDeque<T>`, sets | an array or a set; nil is empty |
 /// | `Vec<(K, V)>`, maps | a map, a flat array or an array of pairs; a map refuses a repeated key |
 /// | [`Value`](crate::Value) | any reply |
+/// | [`RawReply`](crate::RawReply) | any reply, without allocating |
 ///
 /// Implement it for a type of your own by reading exactly one value:
 ///

@@ -5,7 +5,7 @@ use super::{CONTROL_USER, Node};
 impl Node {
     /// A field of INFO's default sections, such as `role` or `total_connections_received`.
     pub async fn info(&self, name: &str) -> Option<String> {
-        field(&self.section("default").await, name).map(Into::into)
+        field(&self.section(None).await, name).map(Into::into)
     }
 
     /// A numeric field of INFO, which must be there.
@@ -45,15 +45,16 @@ impl Node {
     }
 
     /// Asks twice if need be, since Sentinel closes a server's connections when it re-points it.
-    async fn section(&self, name: &str) -> String {
-        match self.try_call(["INFO", name]).await {
+    async fn section(&self, name: Option<&str>) -> String {
+        let command = || ["INFO"].into_iter().chain(name);
+        match self.try_call(command()).await {
             Ok(reply) => reply.text(),
-            Err(_) => self.call(["INFO", name]).await.text(),
+            Err(_) => self.call(command()).await.text(),
         }
     }
 
     async fn tally(&self, section: &str, prefix: &str, name: &str, label: &str) -> u64 {
-        let info = self.section(section).await.to_lowercase();
+        let info = self.section(Some(section)).await.to_lowercase();
         let name = name.to_lowercase();
         let count = |line: &str| {
             // Dragonfly lists an error by its whole text, with no prefix and no label.

@@ -6,7 +6,7 @@ use keyway::{
     Client, ErrorKind, Outcome, cmd,
     cmd::{StreamId, StreamPosition},
 };
-use keyway_testkit::{Cluster, Direction, Group, Proxy, Server, slot_of};
+use keyway_testkit::{Cluster, Direction, Options, Proxy, Server, slot_of};
 
 use crate::transactions::deployment::{AGES, Deployment, is_dragonfly, until_blocked};
 
@@ -128,7 +128,8 @@ async fn a_read_from_the_end_misses_nothing_while_it_is_sent_again() {
 
 #[tokio::test]
 async fn a_reissued_call_waits_only_for_the_time_that_is_left() {
-    let group = Group::start(1).await;
+    // Dragonfly's MONITOR does not show a command while it blocks.
+    let group = Options::new().redis_or_valkey().group(1).await;
     let redis = Client::connect(group.seeds_url()).await.unwrap();
     let (old, heir) = (group.primary(), group.replica(0));
     let mut monitor = heir.connect().await;

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use keyway::{Client, Outcome, Script, cmd};
-use keyway_testkit::{Cluster, Group, Node, Server, eventually, slot_of};
+use keyway_testkit::{Group, Node, Options, Server, eventually, slot_of};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
@@ -108,7 +108,8 @@ async fn through_a_crash_and_a_promotion() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn through_a_slot_move() {
-    let cluster = Cluster::start(2, 0).await;
+    // Dragonfly loses what scripts and transactions write to a slot that is migrating.
+    let cluster = Options::new().redis_or_valkey().cluster(2, 0).await;
     let (redis, target) = (connect(cluster.url(), "").await, cluster.non_owner(KEY).await);
     let mut pushes = Pushes::new(&redis);
     pushes.start_slowly(20).await;

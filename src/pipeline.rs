@@ -1,12 +1,11 @@
 //! Several commands as one value, with their reply types known at compile time.
 
-use std::borrow::Cow;
 use std::vec;
 
 use bytes::Bytes;
 
-use self::sealed::{Decoder, Frames, Requests, Unpack};
-use crate::command::Request;
+use self::sealed::{Decoder, Frames, Name, Requests, Unpack};
+use crate::command::{Request, Spec};
 use crate::request::combined_outcome;
 use crate::resp::Reader;
 use crate::{Cmd, Command, Error, ErrorKind, Result, Value};
@@ -49,9 +48,15 @@ pub(crate) mod sealed {
 
     pub struct Frames(pub(crate) vec::IntoIter<Result<Bytes>>);
 
+    /// Narrow, since a pipeline keeps one for each command.
+    pub(super) enum Name {
+        Known(&'static Spec),
+        Unknown(Box<String>),
+    }
+
     pub struct Decoder<R> {
         pub(super) decode: fn(&mut Reader<'_>) -> Result<R>,
-        pub(super) name: Cow<'static, str>,
+        pub(super) name: Name,
     }
 }
 
@@ -84,8 +89,8 @@ impl<R> Decoder<R> {
     #[inline]
     fn of<Kind>(command: &Command<R, Kind>) -> Self {
         let name = match command.request.spec.name {
-            "" => command.request.name().into_owned().into(),
-            name => name.into(),
+            "" => Name::Unknown(Box::new(command.request.name().into_owned())),
+            _ => Name::Known(command.request.spec),
         };
         Self { decode: command.decode, name }
     }
@@ -124,7 +129,10 @@ impl<R, Kind> Unpack<R, Result<R>> for Command<R, Kind> {
             .0
             .next()
             .unwrap_or_else(|| Err(Error::new(ErrorKind::Protocol, "a reply is missing")))?;
-        (decoder.decode)(&mut Reader::new(&frame)).map_err(|error| error.in_reply_to(&decoder.name))
+        (decoder.decode)(&mut Reader::new(&frame)).map_err(|error| match &decoder.name {
+            Name::Known(spec) => error.in_reply_to(spec.name),
+            Name::Unknown(name) => error.in_reply_to(name),
+        })
     }
 
     #[inline]

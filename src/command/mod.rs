@@ -6,6 +6,7 @@ mod frames;
 mod group;
 mod layout;
 mod learned;
+mod packed;
 mod raw;
 mod request;
 mod spec;
@@ -15,6 +16,7 @@ mod typed;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use self::packed::PackedRequests;
 pub(crate) use declare::{commands, decoder, first, kinds, options};
 pub(crate) use learned::Learned;
 pub(crate) use raw::name_words;

@@ -96,7 +96,7 @@ impl Cmd {
 
     /// See [`Command::timeout`].
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.0.timeout = Some(timeout);
+        self.0.set_timeout(Some(timeout));
         self
     }
 

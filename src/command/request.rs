@@ -2,6 +2,7 @@
 
 use std::any::type_name;
 use std::borrow::Cow;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -26,7 +27,8 @@ pub(crate) struct Request {
     pub(crate) keys: SmallVec<[ArgRef; 1]>,
     /// What few commands have. Its absence lets a request take the shortest path.
     pub(crate) extras: Option<Box<Extras>>,
-    pub(crate) timeout: Option<Duration>,
+    /// In nanoseconds plus one, which keeps a request small enough to move quickly.
+    pub(super) timeout: Option<NonZeroU64>,
     /// The position at which options go, or 0 for the end.
     pub(crate) options_at: u32,
     /// One bit for each group of options that has been used.
@@ -104,6 +106,17 @@ impl Request {
     #[inline]
     pub(crate) fn keys(&self) -> impl Iterator<Item = &[u8]> {
         self.keys.iter().map(|key| self.args.get(*key))
+    }
+
+    #[inline]
+    pub(crate) fn timeout(&self) -> Option<Duration> {
+        self.timeout.map(|nanos| Duration::from_nanos(nanos.get() - 1))
+    }
+
+    #[inline]
+    pub(crate) fn set_timeout(&mut self, timeout: Option<Duration>) {
+        let nanos = |time: Duration| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
+        self.timeout = timeout.map(|time| NonZeroU64::MIN.saturating_add(nanos(time)));
     }
 
     /// The answer, if no server is needed: the error for a bad argument, or the natural reply to

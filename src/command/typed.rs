@@ -71,7 +71,7 @@ impl<R, Kind, On> Command<R, Kind, On> {
     /// time is added to it.
     #[inline]
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.request.timeout = Some(timeout);
+        self.request.set_timeout(Some(timeout));
         self
     }
 

@@ -27,9 +27,9 @@ const READS: usize = 4;
 /// Callers woken at once. A tokio worker's own queue holds 256 tasks and spills into a slower one.
 const MOST_WOKEN: usize = 128;
 
-/// Up to this many callers, the round trip limits the rate, and smaller batches hide more of it.
-/// With more, the cost of each write does.
-const FEW: usize = 64;
+/// A batch of fewer commands costs much more for each, so callers are split into more than two
+/// batches only as far as each gets so many.
+const FULL_BATCH: usize = 16;
 
 const SHRINK_EVERY: Duration = Duration::from_secs(2);
 
@@ -52,6 +52,10 @@ pub(super) struct Driver<'a> {
     /// Callers with an answer who have not been woken yet, and how many to wake at a time.
     answered: Vec<Waker>,
     share: usize,
+    /// The commands that the client had sent at the last write, and whether other connections had
+    /// sent as many as this one since the write before.
+    by_all: u64,
+    has_company: bool,
     /// Callers whose batches the outbox has handed back. They do not keep the socket from being read.
     handed_back: Vec<Waker>,
     /// This poll follows the driver's own yield, so the tasks that were runnable have run.
@@ -71,6 +75,8 @@ impl<'a> Driver<'a> {
             messages: Vec::new(),
             answered: Vec::new(),
             share: 0,
+            by_all: 0,
+            has_company: false,
             handed_back: Vec::new(),
             yielded: false,
             next_shrink: Instant::now(),
@@ -104,7 +110,9 @@ impl<'a> Driver<'a> {
             self.ends.output.has_remaining() && queue.wire.oldest_is_unwritten(self.ends.written);
         drop(queue);
         if sent > 0 {
-            self.shared.listener.sent(sent);
+            let by_all = self.shared.listener.sent(sent);
+            self.has_company =
+                by_all - std::mem::replace(&mut self.by_all, by_all) >= 2 * sent as u64;
         }
 
         let before = self.ends.written;
@@ -279,7 +287,7 @@ impl<'a> Driver<'a> {
         let delivered = (self.replies.drain(..)).try_for_each(|frame| {
             wire.deliver(frame, self.ends.written, waiters, &mut self.answered)
         });
-        wire.expect(self.ends.read_buffer.unfinished());
+        wire.note_unfinished_reply(self.ends.read_buffer.unfinished());
         let (was_large, latency) = (wire.has_large_transfer(), wire.delivered(now));
         self.shared.show_load(&queue);
         let has_room_again = was_full && !queue.is_full();
@@ -296,7 +304,14 @@ impl<'a> Driver<'a> {
         if has_room_again || had_overdue_write {
             self.shared.changed.notify_waiters();
         }
-        self.share = callers.div_ceil(if callers <= FEW { 4 } else { 3 }).min(MOST_WOKEN);
+        // Batches on other connections keep the client busy just as well as more on this one.
+        let batches = match callers / FULL_BATCH {
+            _ if self.has_company => 1,
+            ..=2 => 2,
+            3..=4 => callers / FULL_BATCH,
+            _ => 3,
+        };
+        self.share = callers.div_ceil(batches).min(MOST_WOKEN);
         delivered.map_err(|frame| {
             let error = Error::new(
                 ErrorKind::Connection,

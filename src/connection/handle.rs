@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::batch::{BatchWriter, Routing, SendOptions, SubmitError};
 use super::dial::ServerHello;
-use super::queue::{CloseRequest, ConnectionState, Queue};
+use super::queue::{CloseRequest, ConnectionState, FEW, Queue};
 use super::reconnect;
 use super::reply_future::ReplyFuture;
 use super::round_trip::RoundTrip;
@@ -201,15 +201,15 @@ impl Connection {
 
     /// Lets a later call take another connection, without overtaking a write on this one. False if
     /// it should not.
-    pub(crate) fn enter_writes(&self) -> bool {
-        self.0.queue.lock().enter_writes()
+    pub(crate) fn try_enter_writes(&self) -> bool {
+        self.0.queue.lock().try_enter_writes()
     }
 
-    /// Whether a write to each of `keys` waits here to be sent or answered.
+    /// Whether the last few writes that wait here, to be sent or answered, cover all `keys`.
     pub(crate) fn has_writes_to(&self, keys: &BTreeSet<KeyHash>) -> bool {
         let (queue, mut missing) = (self.0.queue.lock(), keys.clone());
-        let mut writes = queue.outbox.key_writes().rev().chain(queue.wire.key_writes().rev());
-        writes.any(|(key, _)| missing.remove(&key) && missing.is_empty())
+        let writes = queue.outbox.key_writes().rev().chain(queue.wire.key_writes().rev());
+        writes.take(FEW).any(|(key, _)| missing.remove(&key) && missing.is_empty())
     }
 
     /// Whether a write may be unanswered although its caller has moved on.

@@ -7,7 +7,7 @@ use std::task::Waker;
 
 use tokio::time::Instant;
 
-use super::batch::{BatchError, BatchWriter, Routing, SendOptions, SubmitError};
+use super::batch::{BatchError, BatchWriter, Routing, SendOptions, SubmitError, stranger};
 use super::dial::ServerHello;
 use super::outbox::{Outbox, Place, UnsentBatch};
 use super::waiters::{WaiterState, Waiters};
@@ -22,8 +22,8 @@ pub(super) const WRITE_SIZE: usize = 128 << 10;
 /// Bookkeeping for so many batches is kept however few there are.
 pub(super) const KEPT: usize = 1024;
 
-/// So many batches are soon looked through.
-const SHORT_OUTBOX: usize = 64;
+/// So many batches or writes are soon looked through.
+pub(super) const FEW: usize = 64;
 
 pub(crate) const NOT_ANSWERING: &str = "the server is not answering earlier commands";
 const BLOCKED: &str = "an earlier write to its key is unanswered";
@@ -276,7 +276,11 @@ impl Queue {
             let why = match self.admits(options.identity) {
                 Err(SubmitError::Stranger) => {
                     self.reject();
-                    BatchError::Stranger
+                    if self.is_spare {
+                        BatchError::Recalled(stranger())
+                    } else {
+                        BatchError::Stranger
+                    }
                 }
                 Err(_) => return,
                 Ok(()) if options.deadline <= now => BatchError::Shed(self.obstacle()),
@@ -309,10 +313,11 @@ impl Queue {
     }
 
     /// Enters all its writes in the write order, so that a later call may take another connection.
-    /// Says whether it did, which it does not while calls are piling up.
-    pub(super) fn enter_writes(&mut self) -> bool {
-        let is_calm =
-            matches!(self.state, ConnectionState::Open(_)) && self.outbox.len() <= SHORT_OUTBOX;
+    /// Says whether it did, which it does not while calls are piling up or a write is overdue.
+    pub(super) fn try_enter_writes(&mut self) -> bool {
+        let is_calm = matches!(self.state, ConnectionState::Open(_))
+            && self.outbox.len() <= FEW
+            && self.wire.overdue_end == 0;
         if is_calm {
             self.wire.enter_writes();
             self.outbox.hold_keys(self.wire.order());

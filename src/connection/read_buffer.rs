@@ -60,7 +60,7 @@ impl ReadBuffer {
                 self.buffer.reserve(missing.min(earned) + LEAST);
             }
         } else if missing == 0 && room < self.step / 4 {
-            self.buffer.reserve(self.step.max(held));
+            self.buffer.reserve(self.step.max(held.saturating_mul(3)));
         }
     }
 

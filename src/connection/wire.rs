@@ -318,7 +318,7 @@ impl Wire {
 
     /// Notes that the next reply has been seen to have at least so many `bytes`.
     #[inline]
-    pub(super) fn expect(&mut self, bytes: usize) {
+    pub(super) fn note_unfinished_reply(&mut self, bytes: usize) {
         if self.received + bytes >= LARGE_TRANSFER {
             self.large_end = self.large_end.max(self.pending.front().map_or(0, |it| it.end));
         }

@@ -25,9 +25,20 @@ pub(crate) struct Assessment {
     pub(crate) topology: Topology,
     /// For each replica, the last epoch whose writes it holds.
     pub(crate) fresh_through: HashMap<Address, u64>,
-    /// Replicas that have not reached the last sample, and when to ask them again.
-    pub(crate) behind: Vec<Address>,
-    pub(crate) recheck: Option<Instant>,
+    /// Replicas that have not reached the last sample, each with the time to ask it again.
+    behind: Vec<(Address, Instant)>,
+}
+
+impl Assessment {
+    /// When a replica that is behind should next be asked again.
+    pub(crate) fn next_recheck(&self) -> Option<Instant> {
+        self.behind.iter().map(|(_, at)| *at).min()
+    }
+
+    /// Takes out those that are due by `now`.
+    pub(crate) fn take_rechecks(&mut self, now: Instant) -> Vec<Address> {
+        self.behind.extract_if(.., |(_, at)| *at <= now).map(|(address, _)| address).collect()
+    }
 }
 
 pub(crate) struct LagTracker {
@@ -44,8 +55,29 @@ struct PrimarySamples {
     samples: Vec<Sample>,
     /// The replicas that have caught up and not fallen behind since.
     admitted: HashSet<(Address, Id)>,
-    /// For replicas that show no position: the last epoch that the primary saw them acknowledge.
-    acknowledged: HashMap<Address, (Instant, u64)>,
+    /// For replicas that show no position.
+    acknowledged: HashMap<Address, Acknowledgement>,
+}
+
+/// The primary's word that a replica had all of an epoch. It counts once the replica has answered
+/// again, and so has shown that it did not start a new sync meanwhile.
+#[derive(Clone, Copy)]
+struct Acknowledgement {
+    synced_since: Instant,
+    at: Instant,
+    epoch: u64,
+    /// What counts until then.
+    earlier: u64,
+}
+
+impl Acknowledgement {
+    fn epoch_held_by(self, replica: &LastReport) -> u64 {
+        match replica.synced_since == Some(self.synced_since) {
+            true if replica.report.received >= self.at => self.epoch,
+            true => self.earlier,
+            false => 0,
+        }
+    }
 }
 
 /// A position, and the first and last of the answers that showed it.
@@ -138,11 +170,14 @@ impl LagTracker {
         if !matches!(member.health, Health::Fit | Health::Hidden | Health::Chained) {
             return 0;
         }
-        let acknowledged = (sampled.acknowledged.get(&node.address))
-            .filter(|(since, _)| replica.synced_since == Some(*since))
-            .map_or(0, |(_, epoch)| *epoch);
+        let word = sampled.acknowledged.get(&node.address);
+        let acknowledged = word.map_or(0, |word| word.epoch_held_by(replica));
         let progress = replica.progress.as_ref().filter(|_| !sampled.samples.is_empty());
-        let Some(Progress { position, sent, received }) = progress else { return acknowledged };
+        let Some(Progress { position, sent, received }) = progress else {
+            let unconfirmed = word.filter(|word| word.at > replica.report.received);
+            found.behind.extend(unconfirmed.map(|word| (node.address.clone(), word.at)));
+            return acknowledged;
+        };
         let reached = sampled.samples.partition_point(|sample| position.covers(&sample.position));
         let (held, lacked) = (sampled.samples[..reached].last(), sampled.samples.get(reached));
         let lag =
@@ -164,8 +199,7 @@ impl LagTracker {
                     *received + RECHECK.max(lag * 2)
                 };
                 let again = again.min(sample.times.0 + self.max_lag + RECHECK);
-                found.recheck = Some(found.recheck.map_or(again, |other| other.min(again)));
-                found.behind.push(node.address.clone());
+                found.behind.push((node.address.clone(), again));
             }
         }
         match (held.map_or(0, |sample| sample.epochs.1), &replica.report.position) {
@@ -226,9 +260,14 @@ impl PrimarySamples {
         for listed in
             report.info.replicas.iter().filter(|listed| listed.online && listed.lag == Some(0))
         {
-            let since = probes.last(&listed.address).and_then(|replica| replica.synced_since);
-            if let Some(since) = since.filter(|since| *since < report.sent) {
-                self.acknowledged.insert(listed.address.clone(), (since, report.epoch));
+            if let Some(replica) = probes.last(&listed.address)
+                && let Some(synced_since) = replica.synced_since.filter(|at| *at < report.sent)
+            {
+                let earlier = self.acknowledged.get(&listed.address);
+                let earlier = earlier.map_or(0, |word| word.epoch_held_by(replica));
+                let (at, epoch) = (report.sent, report.epoch);
+                let word = Acknowledgement { synced_since, at, epoch, earlier };
+                self.acknowledged.insert(listed.address.clone(), word);
             }
         }
     }

@@ -12,7 +12,7 @@ use foldhash::fast::FixedState;
 use crate::command::{Flags, Request};
 
 /// Keys that share a cell share a stamp, which only ever sends a read to the primary needlessly.
-/// At 100,000 writes a second and a fence every 10 ms, that is 3% of reads.
+/// At 100,000 writes a second, and replicas that catch up within 10 ms, that is 3% of reads.
 const CELLS: usize = 1 << 15;
 
 pub(crate) struct WriteStamps {

@@ -100,7 +100,7 @@ impl FromReply for RawReply {
     fn from_reply(reply: &mut Reader<'_>) -> Result<Self> {
         match reply.peek()? {
             ReplyKind::Error => Err(reply.unexpected("a value")),
-            _ => reply.frame().map(Self),
+            _ => reply.frame_or_whole().map(Self),
         }
     }
 }

@@ -16,7 +16,7 @@ const SLOW: Duration = Duration::from_millis(165);
 const UNSETTLED_SHARE: u32 = 40;
 
 /// A client that sends nothing takes Dragonfly's offsets in one of so many routine refreshes.
-const IDLE_INTERVALS: u32 = 3;
+const IDLE_INTERVALS: u32 = 6;
 
 /// Each further this many nodes add one interval, since the map and its cost grow with them.
 const NODES_PER_INTERVAL: usize = 50;
@@ -82,8 +82,8 @@ impl Schedule {
         self.repeats > 1 && now - self.last < self.interval.mul_f64(0.9)
     }
 
-    /// Whether a refresh now is to take Dragonfly's offsets, which doubles its cost.
-    pub(super) fn takes_offsets(&mut self, is_idle: bool, now: Instant) -> bool {
+    /// Lets a refresh take Dragonfly's offsets, which doubles its cost, if they are due.
+    pub(super) fn admit_offsets(&mut self, is_idle: bool, now: Instant) -> bool {
         let gap = self.interval.saturating_mul(if is_idle { IDLE_INTERVALS } else { 1 });
         let is_due = now - self.took_offsets >= gap - gap / 10;
         if is_due {

@@ -74,10 +74,11 @@ impl DiscoveryTask {
         }
         let limit = Instant::now() + FIRST_CATCH_UP;
         while self.found.topology.members().any(|member| member.health == Health::Lagging)
-            && let Some(at) = self.found.recheck.filter(|at| at.max(&Instant::now()) < &limit)
+            && let Some(at) =
+                self.found.next_recheck().filter(|at| at.max(&Instant::now()) < &limit)
         {
             sleep_until(at).await;
-            self.prober.ask(&self.found.behind).await;
+            self.prober.ask(&self.found.take_rechecks(limit)).await;
             self.publish(false);
         }
         Ok(())
@@ -97,7 +98,7 @@ impl DiscoveryTask {
             }
             refresh_wanted |= self.prober.changed;
             let refresh_at = self.schedule.next_refresh(refresh_wanted);
-            let recheck_at = self.recheck();
+            let recheck_at = self.start_rechecks();
             tokio::select! {
                 biased;
                 () = sleep_until(refresh_at) => {
@@ -135,7 +136,7 @@ impl DiscoveryTask {
         let new = traffic.since(std::mem::replace(&mut self.traffic, traffic));
         self.is_idle = new == Traffic::default() && !is_awaited;
         self.prober.skips_offsets =
-            !self.schedule.takes_offsets(self.is_idle, Instant::now()) && !is_awaited;
+            !self.schedule.admit_offsets(self.is_idle, Instant::now()) && !is_awaited;
         let reason = match wanted {
             _ if self.schedule.is_repeating(Instant::now()) => RefreshReason::Repeat,
             true => RefreshReason::Doubt,
@@ -193,17 +194,15 @@ impl DiscoveryTask {
         }
     }
 
-    /// Asks the replicas that are behind again if it is time, or else says when it will be. An idle
+    /// Asks again the replicas that are behind and due, and says when the next will be. An idle
     /// client leaves that to the next refresh, unless one is waiting to be let back in.
-    fn recheck(&mut self) -> Option<Instant> {
+    fn start_rechecks(&mut self) -> Option<Instant> {
         let is_lagging = |member: &Member| member.health == Health::Lagging;
         if self.is_idle && !self.found.topology.members().any(is_lagging) {
             return None;
         }
-        if self.found.recheck.take_if(|at| *at <= Instant::now()).is_some() {
-            self.prober.start(&self.found.behind);
-        }
-        self.found.recheck
+        self.prober.start(&self.found.take_rechecks(Instant::now()));
+        self.found.next_recheck()
     }
 
     /// Assesses the latest answers. The routing table is replaced after a refresh, or if it would route

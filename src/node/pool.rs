@@ -123,10 +123,11 @@ impl Node {
         self.shared_connections().filter(move |it| is_other(it) && it.has_overdue_write())
     }
 
-    /// Whether a write on `own` has to wait for one of those.
+    /// Whether a write on `own`, or else on a lease, has to wait for one of those. Between a single
+    /// connection and its spares, the write order does that.
     #[inline]
     pub(crate) fn could_overtake(&self, own: Option<&Connection>) -> bool {
-        let is_alone = own.is_some() && self.pool.len() == 1 && self.spares.all().is_empty();
+        let is_alone = own.is_some() && self.pool.len() == 1;
         !is_alone && self.with_overdue_writes(own).next().is_some()
     }
 

@@ -27,24 +27,24 @@ impl Spares {
     ) -> &'a Connection {
         let wanted = match is_large {
             true => self.all().first().filter(|it| it.is_responsive() && usual.is_responsive()),
-            false if usual.has_large_transfer() => self.free(open),
+            false if usual.has_large_transfer() => self.free_or_dial(open),
             false => None,
         };
-        if self.all().is_empty() || (wanted.is_some() && !usual.enter_writes()) {
+        if self.all().is_empty() || (wanted.is_some() && !usual.try_enter_writes()) {
             return usual;
         }
-        // Behind the unanswered writes to its keys, a call runs as it would on a single connection.
-        // Those that fit on no spare all meet on the usual one, where they need not take turns.
+        // A call follows the unanswered writes to its keys. Those that can follow them on no spare
+        // all meet on the usual connection, where they need not take turns.
         let entered = order.entered(keys);
         if entered.is_empty() {
             return wanted.unwrap_or(usual);
         }
         let has_all = |it: &&Connection| it.load() > 0 && it.has_writes_to(&entered);
-        self.all().iter().find(has_all).filter(|_| usual.enter_writes()).unwrap_or(usual)
+        self.all().iter().find(has_all).filter(|_| usual.try_enter_writes()).unwrap_or(usual)
     }
 
     /// One for small calls that has no large transfer. If there is none, one is dialled for later calls.
-    fn free(&self, open: impl Fn() -> Connection) -> Option<&Connection> {
+    fn free_or_dial(&self, open: impl Fn() -> Connection) -> Option<&Connection> {
         let [for_large, others @ ..] =
             &**self.0.get_or_init(|| Box::new(std::array::from_fn(|_| open())));
         if !for_large.is_responsive() {

@@ -140,7 +140,7 @@ pub(super) fn send_options(
 }
 
 /// The connection to `target` for `requests`. Only reads and writes of named keys may take a spare,
-/// since nothing would keep the order of others, such as PUBLISH.
+/// since nothing would keep the order of others, such as PUBLISH or a script that is being loaded.
 #[inline]
 pub(super) fn connection_for<'t, 'r>(
     target: &'t Target,
@@ -150,7 +150,8 @@ pub(super) fn connection_for<'t, 'r>(
 ) -> &'t Connection {
     target.node.connection_for(forecast == Forecast::Large, || {
         let is_on_keys = |it: &Request| {
-            !it.keys.is_empty() && (it.flags.contains(Flags::WRITE) || !it.flags.has_effect())
+            let is_plain_write = it.flags & (Flags::WRITE | Flags::SCRIPT) == Flags::WRITE;
+            !it.keys.is_empty() && (is_plain_write || !it.flags.has_effect())
         };
         let keys = requests.clone().flat_map(Request::keys).map(|key| order.hash(key));
         requests.clone().all(is_on_keys).then_some(keys)

@@ -88,7 +88,7 @@ impl<'a> Call<'a> {
         }
         let sequence = writes.then(|| order.next_sequence());
         let (started, timeout) =
-            (Instant::now(), request.timeout.unwrap_or(router.config().timeout));
+            (Instant::now(), request.timeout().unwrap_or(router.config().timeout));
         let on_stall = OnStall::of(request.flags, route.fallback(false));
         let options =
             send_options(target, (started, timeout), (on_stall, routing, forecast), sequence);

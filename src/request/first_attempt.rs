@@ -6,6 +6,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use bytes::Bytes;
+use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::batch::{
@@ -19,7 +20,7 @@ use super::scope::{Destination, ReplicaPolicy};
 use super::script::needs_evidence;
 use super::split::common_slot;
 use crate::Result;
-use crate::command::{Fanout, Flags, Request};
+use crate::command::{Fanout, Flags, PackedRequests, Request};
 use crate::connection::{Connection, OnStall, ReplyFuture, Routing, SendOptions};
 use crate::node::{RoutingTable, Target};
 
@@ -92,9 +93,11 @@ pub(crate) async fn run_pipeline(
     let (order, sizes) = (router.registry().write_order(), &router.dispatcher.reply_sizes);
     let (sequence, span) = (writes.then(|| order.next_sequence()), open_span(router, &requests));
     let (mut in_flight, mut are_noted) = (InFlight::default(), true);
-    let mut replies = Vec::with_capacity(batches.len());
+    let (mut replies, mut firsts) = (Vec::with_capacity(batches.len()), SmallVec::<[_; 1]>::new());
     for mut batch in batches {
-        batch.forecast = sizes.forecast(&requests[batch.units[0]], batch.units.len(), batch.size);
+        let first = &requests[batch.units[0]];
+        batch.forecast = sizes.forecast(first, batch.units.len(), batch.size);
+        firsts.push((batch.units[0], first.clone()));
         let (target, own) = (&batch.target, batch.units.iter().map(|&at| &requests[at]));
         let connection = connection_for(target, order, batch.forecast, own.clone());
         let options = send_options(target, (started, timeout), batch.conditions(), sequence);
@@ -102,28 +105,32 @@ pub(crate) async fn run_pipeline(
         are_noted &= is_noted;
         in_flight.add(batch, 0, reply);
     }
+    let (operation, count) = (operation(&requests), requests.len());
+    let requests = PackedRequests::new(requests);
     while let Some((batch, reply)) = in_flight.next().await {
         let doubts_absence = router.doubts_absence(&router.registry().table(), batch.on_replica);
         let finished = reply.frames.iter().filter(|frame| is_final(frame, doubts_absence));
         let (finished, size) = finished.fold((0, 0), |(n, size), it| (n + 1, size + it.len()));
         let is_done = finished == batch.units.len() && are_noted;
-        if is_done {
-            sizes.note(&requests[batch.units[0]], finished, batch.forecast, size);
+        if is_done && let Ok(at) = firsts.binary_search_by_key(&batch.units[0], |first| first.0) {
+            sizes.note(&firsts[at].1, finished, batch.forecast, size);
             span.reached(batch.target.node.address());
         }
         replies.push((batch, reply));
         if !is_done {
             in_flight.answered.append(&mut replies);
             let first = FirstAttempt { started, sequence, in_flight, span };
-            return Box::pin(Job::new(router, requests, Some(first)).run()).await;
+            return Box::pin(Job::new(router, requests.into_vec(), Some(first)).run()).await;
         }
     }
 
-    let mut results = vec![Ok(Bytes::new()); if replies.len() == 1 { 0 } else { requests.len() }];
+    if writes && replies.iter().any(|(batch, _)| !batch.on_replica) {
+        requests.unpack().for_each(|request| router.dispatcher.wrote(&request));
+    } else {
+        drop(requests);
+    }
+    let mut results = vec![Ok(Bytes::new()); if replies.len() == 1 { 0 } else { count }];
     for (batch, reply) in replies {
-        if !batch.on_replica {
-            batch.units.iter().for_each(|&index| router.dispatcher.wrote(&requests[index]));
-        }
         let frames = reply.frames.into_vec().into_iter().map(Ok);
         if results.is_empty() {
             results = frames.collect();
@@ -131,7 +138,7 @@ pub(crate) async fn run_pipeline(
             batch.units.into_iter().zip(frames).for_each(|(index, frame)| results[index] = frame);
         }
     }
-    router.registry().telemetry().finished(operation(&requests), started);
+    router.registry().telemetry().finished(operation, started);
     results
 }
 
@@ -141,7 +148,7 @@ fn first_batches(
     requests: &mut [Request],
 ) -> Option<(Vec<NodeBatch>, Duration, bool)> {
     let (table, config) = (router.registry().table(), router.config());
-    let (mut flags, mut size, mut timeout) = (Flags::empty(), 0, None);
+    let (mut flags, mut timeout) = (Flags::empty(), None);
     for request in &mut *requests {
         // These need a script loaded before them, or may be overtaken in a migrating slot.
         let needs_order =
@@ -150,11 +157,7 @@ fn first_batches(
             return None;
         }
         flags |= request.flags;
-        size += request.args.size();
-        timeout = timeout.max(request.timeout);
-    }
-    if size > config.max_queued_bytes {
-        return None;
+        timeout = timeout.max(request.timeout());
     }
     let (policy, turn) = (router.scope.policy(flags), fastrand::usize(..));
     let mut batches = NodeBatches::default();
@@ -165,7 +168,9 @@ fn first_batches(
         batch.size += request.args.size();
     }
     let batches = Vec::from(batches);
-    let may_wait = batches.iter().any(|batch| batch.target.node.could_overtake(None));
+    let may_wait = batches.iter().any(|NodeBatch { target: Target { node, .. }, .. }| {
+        node.could_overtake(Some(node.connection()))
+    });
     let writes = flags.contains(Flags::WRITE);
     (!may_wait).then(|| (batches, timeout.unwrap_or(config.timeout), writes))
 }

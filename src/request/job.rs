@@ -93,9 +93,8 @@ impl<'a> Job<'a> {
         first: Option<FirstAttempt>,
     ) -> Self {
         let started = first.as_ref().map_or_else(Instant::now, |first| first.started);
-        let is_ordered =
-            matches!(router.scope.destination, Destination::ByKeys | Destination::Shard(_))
-                && requests.iter().any(|request| request.flags.contains(Flags::WRITE));
+        let is_ordered = router.scope.exclusive().is_none()
+            && requests.iter().any(|request| request.flags.contains(Flags::WRITE));
         let mut plan = Plan::new(requests, started, router.config().timeout);
         if let Some(stamps) = router.registry().stamps() {
             plan.began = (router.registry().table().version(), stamps.epoch());

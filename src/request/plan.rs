@@ -55,7 +55,7 @@ pub(super) struct Plan<'a> {
 impl Plan<'_> {
     /// A plan with no units yet.
     pub(super) fn new(requests: Vec<Request>, started: Instant, default_timeout: Duration) -> Self {
-        let timeout = requests.iter().filter_map(|request| request.timeout).max();
+        let timeout = requests.iter().filter_map(|request| request.timeout()).max();
         Self {
             requests,
             units: Vec::new(),

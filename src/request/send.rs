@@ -35,9 +35,6 @@ pub(super) async fn send_all(
         let (node, out) = (&batch.target.node, Outgoing { router, plan, batch: &batch });
         let shared = shared_connection(out, &batch.target);
         let has_to_wait = node.could_overtake(shared) && out.has_effect();
-        if has_to_wait {
-            plan.hold(router.registry().write_order(), batch.units.iter().copied());
-        }
         let hold = plan.take_holds(&batch.units);
         let Some(connection) = shared.filter(|_| !has_to_wait) else {
             others.push((batch, hold));

@@ -21,7 +21,7 @@ pub(super) fn newest_entry(key: &[u8], timeout: Duration) -> Request {
     let mut newest = Request::new(spec!("XREVRANGE"));
     newest.key(key);
     newest.rest(["+", "-", "COUNT", "1"]);
-    newest.timeout = Some(timeout);
+    newest.set_timeout(Some(timeout));
     newest
 }
 

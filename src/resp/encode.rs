@@ -20,8 +20,6 @@ const KEPT: usize = 256 << 10;
 pub(crate) struct Args {
     /// Every header and terminator, and the payloads under [`LARGE`].
     inline: Text,
-    /// The other payloads, each with the offset in `inline` where it belongs.
-    large: Vec<(usize, Bytes)>,
     count: usize,
 }
 
@@ -71,7 +69,7 @@ impl Args {
     #[cold]
     fn push_large(&mut self, arg: Bytes) -> ArgRef {
         let place = self.frame(arg.len(), &[]);
-        self.large.push((place.at, arg));
+        self.inline.make_long(0).large.push((place.at, arg));
         place
     }
 
@@ -91,13 +89,26 @@ impl Args {
     }
 
     fn large(&self, arg: ArgRef) -> &Bytes {
-        &self.large[self.large.partition_point(|(at, _)| *at < arg.at)].1
+        let large = self.inline.large();
+        &large[large.partition_point(|(at, _)| *at < arg.at)].1
     }
 
     /// Whether a clone would have to allocate.
     #[inline]
     pub(crate) fn is_long(&self) -> bool {
         matches!(self.inline, Text::Long(_))
+    }
+
+    /// Its bytes, if they are off the heap.
+    pub(crate) fn as_short(&self) -> Option<&[u8]> {
+        matches!(self.inline, Text::Short(..)).then(|| &self.inline[..])
+    }
+
+    /// The `count` arguments for which [`as_short`](Self::as_short) gave `bytes`.
+    pub(crate) fn from_short(bytes: &[u8], count: usize) -> Self {
+        let mut short = [0; Text::SHORT];
+        short[..bytes.len()].copy_from_slice(bytes);
+        Self { inline: Text::Short(short, bytes.len() as u8), count }
     }
 
     /// Makes its clones share its bytes.
@@ -135,14 +146,18 @@ impl Args {
     #[inline]
     pub(crate) fn flat(&self) -> Cow<'_, [u8]> {
         let mut flat = Cow::Borrowed(&self.inline[..]);
-        self.large.iter().for_each(|(_, payload)| flat.to_mut().extend_from_slice(payload));
+        self.inline
+            .large()
+            .iter()
+            .for_each(|(_, payload)| flat.to_mut().extend_from_slice(payload));
         flat
     }
 
     /// About how many bytes the command takes on the wire.
     #[inline]
     pub(crate) fn size(&self) -> usize {
-        self.inline.len() + self.large.iter().map(|(_, payload)| payload.len()).sum::<usize>()
+        self.inline.len()
+            + self.inline.large().iter().map(|(_, payload)| payload.len()).sum::<usize>()
     }
 }
 
@@ -175,8 +190,15 @@ impl Header {
 #[derive(Clone)]
 enum Text {
     Short([u8; Self::SHORT], u8),
-    Long(Vec<u8>),
-    Shared(Arc<Vec<u8>>),
+    Long(LongText),
+    Shared(Arc<LongText>),
+}
+
+#[derive(Clone, Default)]
+struct LongText {
+    bytes: Vec<u8>,
+    /// The payloads of [`LARGE`] bytes or more, each with the offset where it belongs.
+    large: Vec<(usize, Bytes)>,
 }
 
 impl Default for Text {
@@ -187,7 +209,7 @@ impl Default for Text {
 }
 
 impl Text {
-    const SHORT: usize = 78;
+    const SHORT: usize = 70;
 
     /// Appends `header`, `payload` and CRLF, and says where the payload starts.
     #[inline(always)]
@@ -208,25 +230,40 @@ impl Text {
     }
 
     fn append_long(&mut self, header: Header, payload: &[u8]) -> usize {
-        let mut bytes = match self {
-            Self::Long(bytes) => std::mem::take(bytes),
-            Self::Shared(bytes) => bytes.to_vec(),
-            Self::Short(short, used) => {
-                // The slack takes an option or two without growing again.
-                let mut bytes = Vec::with_capacity(Self::SHORT + payload.len() + 48);
-                bytes.extend_from_slice(short);
-                bytes.truncate(usize::from(*used));
-                bytes
-            }
-        };
+        let bytes = &mut self.make_long(payload.len()).bytes;
         let at = bytes.len() + header.len;
         bytes.reserve(Header::WIDTH + payload.len() + 2);
         bytes.extend_from_slice(&header.text.to_le_bytes());
         bytes.truncate(at);
         bytes.extend_from_slice(payload);
         bytes.extend_from_slice(b"\r\n");
-        *self = Self::Long(bytes);
         at
+    }
+
+    /// Moves it to the heap, with room for so many bytes `more`.
+    #[inline]
+    fn make_long(&mut self, more: usize) -> &mut LongText {
+        if let Self::Short(short, used) = self {
+            // The slack takes an option or two without growing again.
+            let mut bytes = Vec::with_capacity(Self::SHORT + more + 48);
+            bytes.extend_from_slice(short);
+            bytes.truncate(usize::from(*used));
+            *self = Self::Long(LongText { bytes, large: Vec::new() });
+        }
+        match self {
+            Self::Long(long) => long,
+            Self::Shared(shared) => Arc::make_mut(shared),
+            Self::Short(..) => unreachable!("it has just been moved"),
+        }
+    }
+
+    #[inline]
+    fn large(&self) -> &[(usize, Bytes)] {
+        match self {
+            Self::Short(..) => &[],
+            Self::Long(long) => &long.large,
+            Self::Shared(long) => &long.large,
+        }
     }
 }
 
@@ -237,8 +274,8 @@ impl Deref for Text {
     fn deref(&self) -> &[u8] {
         match self {
             Self::Short(bytes, used) => &bytes[..usize::from(*used)],
-            Self::Long(bytes) => bytes,
-            Self::Shared(bytes) => bytes,
+            Self::Long(long) => &long.bytes,
+            Self::Shared(long) => &long.bytes,
         }
     }
 }
@@ -261,7 +298,7 @@ impl Output {
         self.tail.extend_from_slice(&header.text.to_le_bytes());
         self.tail.truncate(start);
         let mut done = 0;
-        for (at, payload) in &args.large {
+        for (at, payload) in args.inline.large() {
             self.tail.extend_from_slice(&args.inline[done..*at]);
             self.chunks.extend([self.tail.split().freeze(), payload.clone()]);
             done = *at;

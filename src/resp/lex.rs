@@ -148,6 +148,9 @@ fn length(body: &[u8]) -> Lexed<'_, usize> {
         [a @ b'0'..=b'9', b @ b'0'..=b'9', b'\r', b'\n', ref rest @ ..] => {
             Ok((digit(a) * 10 + digit(b), rest))
         }
+        [a @ b'0'..=b'9', b @ b'0'..=b'9', c @ b'0'..=b'9', b'\r', b'\n', ref rest @ ..] => {
+            Ok((digit(a) * 100 + digit(b) * 10 + digit(c), rest))
+        }
         _ => long_length(body),
     }
 }

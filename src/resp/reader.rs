@@ -106,6 +106,15 @@ impl<'a> Reader<'a> {
         Ok(self.frame.slice_ref(self.raw()?))
     }
 
+    /// Like [`frame`](Self::frame), but it does not walk a reply to find that it is the whole.
+    pub(crate) fn frame_or_whole(&mut self) -> Result<Bytes> {
+        if !self.at_start() {
+            return self.frame();
+        }
+        self.rest = &[];
+        Ok(self.frame.clone())
+    }
+
     /// The error for a next value that is not `expected`: the server's own if it sent one.
     #[cold]
     pub fn unexpected(&self, expected: &str) -> Error {

@@ -95,7 +95,7 @@ impl Cursors {
         router: Router<'_>,
         requests: Vec<Request>,
     ) -> Vec<Result<Bytes>> {
-        let timeout = requests.iter().filter_map(|request| request.timeout).max();
+        let timeout = requests.iter().filter_map(|request| request.timeout()).max();
         let deadline = after(Instant::now(), timeout.unwrap_or(router.config().timeout));
         let mut results = Vec::with_capacity(requests.len());
         let mut requests = requests.into_iter().peekable();
@@ -103,7 +103,7 @@ impl Cursors {
             let left = Some(deadline.saturating_duration_since(Instant::now()));
             let mut alike = Vec::new();
             while let Some(mut request) = requests.next_if(|it| router.scope.pages(it) == pages) {
-                request.timeout = left;
+                request.set_timeout(left);
                 alike.push(request);
             }
             results.extend(if pages {

@@ -53,7 +53,7 @@ impl ScanState {
             return Err(error.clone());
         }
         let registry = router.registry();
-        let timeout = template.timeout.unwrap_or(registry.config().timeout);
+        let timeout = template.timeout().unwrap_or(registry.config().timeout);
         let deadline = after(Instant::now(), timeout);
         let spans_cluster = || {
             template.keys.is_empty()
@@ -66,7 +66,7 @@ impl ScanState {
             let cursor = self.cursor.as_ref().map_or(0, |(cursor, _)| *cursor);
             request.replace(cursor_position(template), cursor.to_string().as_bytes());
             request.flags.remove(Flags::CURSOR);
-            request.timeout = Some(deadline.saturating_duration_since(Instant::now()));
+            request.set_timeout(Some(deadline.saturating_duration_since(Instant::now())));
             let elements = if spans_cluster() {
                 self.read_cluster(router, request).await?
             } else {
@@ -140,7 +140,7 @@ impl ScanState {
         drop(table);
         let scope = Scope { read_target: ReadTarget::Primary, destination, ..Scope::default() };
         let mut nodes = Request::new(spec!("CLUSTER NODES"));
-        nodes.timeout = request.timeout;
+        nodes.set_timeout(request.timeout());
         let preferred = self.cursor.as_ref().map(|(_, source)| source.address.clone()).or(owner);
         let requests = vec![nodes.clone(), request, nodes];
         let (mut replies, source) =

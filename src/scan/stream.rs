@@ -84,7 +84,7 @@ impl<T> Scan<T> {
 
     /// Replaces the client's deadline for each page, retries included.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.request.timeout = Some(timeout);
+        self.request.set_timeout(Some(timeout));
         self
     }
 

@@ -153,7 +153,7 @@ impl Cache {
     async fn fetch(&self, router: Router<'_>, request: Request, slot: u16) -> Result<Bytes> {
         self.misses.fetch_add(1, Relaxed);
         let started = Instant::now();
-        let deadline = after(started, request.timeout.unwrap_or(self.registry.config().timeout));
+        let deadline = after(started, request.timeout().unwrap_or(self.registry.config().timeout));
         let Some(conn) = self.conns.conn(slot).filter(|_| !self.registry.is_closed()) else {
             return Call::new(router, request).await;
         };

@@ -108,7 +108,18 @@ async fn probe_once(
         && hello.is_replica == Some(true)
         && node.hello().await.map_err(classify)?.is_replica == Some(true);
     let socket = options.socket.unwrap_or(hello.socket);
-    Ok(Report { info, position, epoch, sent, received, greeted_as_replica, socket })
+    let skipped_offsets =
+        info.dragonfly && options.skips_offsets && is_allowed(options.refused_offsets);
+    Ok(Report {
+        info,
+        position,
+        skipped_offsets,
+        epoch,
+        sent,
+        received,
+        greeted_as_replica,
+        socket,
+    })
 }
 
 /// Where to dial an address that the server at `from` announced.
@@ -188,7 +199,7 @@ async fn ask_info(
             return Ok(Some((info, position)));
         }
     }
-    options.server_section = None;
+    (options.server_section, options.skips_offsets) = (None, false);
     let as_replica = options.is_replica.or(hello.is_replica) == Some(true);
     let commands: &[_] = match has_offsets {
         true => &[SERVER, REPLICATION, offsets_command(as_replica), REPLICATION],
@@ -204,9 +215,9 @@ async fn ask_info(
             && parse(server, before).is_some_and(|it| Standing::of(&it) == standing)
     };
     let position = position(&info, replies.get(2).filter(is_steady), options);
-    // Where no id tells one process from the next, the uptime has to.
-    let is_named = info.dragonfly || info.unique_id().is_some();
-    options.server_section = options.socket.filter(|_| is_named).map(|socket| {
+    // A server with no id may be a proxy, where only the uptime tells one process from the next.
+    let lasts = info.dragonfly || info.unique_id().is_some();
+    options.server_section = options.socket.filter(|_| lasts).map(|socket| {
         let (reply, received) = (Bytes::copy_from_slice(server), Instant::now());
         ServerSection { reply, received, socket, standing }
     });

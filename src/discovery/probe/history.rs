@@ -18,6 +18,8 @@ const CONTAINER_PIDS: u64 = 300;
 pub(crate) struct Report {
     pub(crate) info: ServerInfo,
     pub(crate) position: Option<Position>,
+    /// It lacks a position only because the probe did not ask, and the last one still holds.
+    pub(crate) skipped_offsets: bool,
     /// An epoch that was closed before the probe was sent.
     pub(crate) epoch: u64,
     pub(crate) sent: Instant,
@@ -116,7 +118,7 @@ impl ProbeHistory {
         let (round_trip, Report { sent, received, .. }) = (report.round_trip(), &report);
         let progress = (report.position.clone())
             .map(|position| Progress { position, sent: *sent, received: *received })
-            .or_else(|| steady.filter(|it| it.report.socket == report.socket)?.progress.clone());
+            .or_else(|| steady.filter(|_| report.skipped_offsets)?.progress.clone());
         let synced_since = steady.and_then(|steady| steady.synced_since).or(Some(report.received));
         record.last = Some(LastReport {
             run: same.map_or_else(new_run, |same| same.run),
@@ -183,8 +185,9 @@ fn is_same_process(before: &Report, after: &Report) -> bool {
     let longest = after.received.saturating_duration_since(before.sent).as_secs() + 1;
     let shortest =
         after.sent.saturating_duration_since(before.received).as_secs().saturating_sub(1);
-    let aged_alike =
-        is_up.checked_sub(was_up).is_some_and(|by| (shortest..=longest + 1).contains(&by));
+    // On one socket the earlier uptime may have been worked out from this client's clock.
+    let aged_alike = (before.socket == after.socket && is_up > longest)
+        || is_up.checked_sub(was_up).is_some_and(|by| (shortest..=longest + 1).contains(&by));
     // A replica that came back as a primary must not pass for one that was promoted. Either the
     // process is older than the earlier probe, or one connection has seen it in both roles, or its
     // id is too high to be one that a container gives out again at each start.
@@ -212,6 +215,7 @@ mod tests {
                 ..ServerInfo::default()
             },
             position: None,
+            skipped_offsets: false,
             epoch: 0,
             sent: at,
             received: at,
@@ -226,6 +230,7 @@ mod tests {
     #[test]
     fn without_a_run_id_a_promotion_is_told_from_a_restart_by_age_or_by_the_connection() {
         assert_eq!(promotion(100, 1, 101, false), News::Changed);
+        assert_eq!(promotion(100_000, 1, 99_990, false), News::Changed, "clocks drift");
         assert_eq!(promotion(100, 1, 0, false), News::Restarted);
         assert_eq!(promotion(100, 500, 499, false), News::Restarted);
         assert_eq!(promotion(0, 1, 1, false), News::Restarted);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
+use futures::FutureExt;
 use tokio::time::Instant;
 
 use super::ask::{ProbeOptions, probe};
@@ -83,18 +84,21 @@ impl Prober {
 
     /// Probes `addresses` and does not wait. Their answers come as [stragglers](Self::straggler).
     pub(crate) fn start(&mut self, addresses: &[Address]) {
-        let epoch = self.registry.stamps().map_or(0, WriteStamps::close_epoch);
         for address in addresses {
             if !self.queries.is_open(address) {
+                let epoch = self.registry.stamps().map_or(0, WriteStamps::close_epoch);
                 self.launch(address, epoch, Instant::now());
             }
         }
     }
 
-    /// Waits for an answer that no round is waiting for, and records it.
+    /// Waits for an answer that no round is waiting for, and records all that have come.
     pub(crate) async fn straggler(&mut self) {
-        let (address, answer) = self.queries.next().await;
-        self.record(&address, answer);
+        let mut next = Some(self.queries.next().await);
+        while let Some((address, answer)) = next {
+            self.record(&address, answer);
+            next = self.queries.next().now_or_never();
+        }
     }
 
     /// Forgets every other address and lets its connections go.

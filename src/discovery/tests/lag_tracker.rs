@@ -47,6 +47,7 @@ impl Pair {
             sent: at,
             received: at,
             greeted_as_replica: false,
+            skipped_offsets: false,
             socket: Id(1),
         };
         self.probes.record(&address, Ok(report));

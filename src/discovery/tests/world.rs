@@ -218,6 +218,7 @@ impl World {
             sent: self.now,
             received: self.now,
             greeted_as_replica: process.was_replica,
+            skipped_offsets: false,
             socket: process.run,
         })
     }

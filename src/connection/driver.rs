@@ -27,9 +27,9 @@ const READS: usize = 4;
 /// Callers woken at once. A tokio worker's own queue holds 256 tasks and spills into a slower one.
 const MOST_WOKEN: usize = 128;
 
-/// A batch of fewer commands costs much more for each, so callers are split into more than two
-/// batches only as far as each gets so many.
-const FULL_BATCH: usize = 16;
+/// Up to this many callers, the round trip limits the rate, and smaller batches hide more of it.
+/// With more, the cost of each write does.
+const FEW_CALLERS: usize = 64;
 
 const SHRINK_EVERY: Duration = Duration::from_secs(2);
 
@@ -304,11 +304,10 @@ impl<'a> Driver<'a> {
         if has_room_again || had_overdue_write {
             self.shared.changed.notify_waiters();
         }
-        // Batches on other connections keep the client busy just as well as more on this one.
-        let batches = match callers / FULL_BATCH {
+        let batches = match callers {
+            // Batches on other connections keep the client just as busy as more on this one.
             _ if self.has_company => 1,
-            ..=2 => 2,
-            3..=4 => callers / FULL_BATCH,
+            ..=FEW_CALLERS => 4,
             _ => 3,
         };
         self.share = callers.div_ceil(batches).min(MOST_WOKEN);

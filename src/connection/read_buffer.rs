@@ -52,6 +52,10 @@ impl ReadBuffer {
 
     fn make_room(&mut self) {
         let held = self.buffer.len();
+        // Once the last frames have been dropped, the same memory is used again while it is warm.
+        if held == 0 && self.buffer.try_reclaim(self.step) {
+            return;
+        }
         let room = self.buffer.capacity() - held;
         let missing = self.scanner.wanted().saturating_sub(held);
         if missing > room {
@@ -59,7 +63,7 @@ impl ReadBuffer {
             if missing <= earned || room < self.step {
                 self.buffer.reserve(missing.min(earned) + LEAST);
             }
-        } else if missing == 0 && room < self.step / 4 {
+        } else if missing == 0 && room < self.step / 8 {
             self.buffer.reserve(self.step.max(held.saturating_mul(3)));
         }
     }

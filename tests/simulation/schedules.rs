@@ -34,7 +34,12 @@ fn hard_times(seed: u64, kind: Kind) -> History {
                     [ReadFrom::Primary, ReadFrom::Replica, ReadFrom::Replica][rng.usize(..3)],
                 )
                 .protocol(if rng.bool() { Protocol::Resp2 } else { Protocol::Resp3 });
-            let user = User::of_keyway(client, config).await;
+            // Every key is written often, which keeps the others' reads off a replica that stands still.
+            let is_eventual = rng.u8(..3) == 0;
+            let user = match is_eventual {
+                true => User::of_eventual_keyway(client, config).await,
+                false => User::of_keyway(client, config).await,
+            };
             users.spawn(user.clone().work(rng.fork(), true));
             users.spawn(user.clone().listen());
             if kind != Kind::Cluster {

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use keyway::pubsub::Event;
-use keyway::{Client, Config, Error, Outcome, Script, cmd};
+use keyway::{Client, Config, Consistency, Error, Outcome, Script, cmd};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::history::{Ending, Operation};
@@ -46,6 +46,7 @@ pub struct User {
     via: Via,
     /// For each key, the last write that has returned.
     written: Arc<Mutex<BTreeMap<usize, usize>>>,
+    reads_own_writes: bool,
 }
 
 /// Default settings, with every first host as a seed.
@@ -93,12 +94,17 @@ fn describe(error: Error) -> (Outcome, String) {
 impl User {
     pub async fn of_keyway(number: usize, config: Config) -> Self {
         let via = Via::Keyway(Client::connect(config).await.unwrap());
-        Self { number, via, written: Arc::default() }
+        Self { number, via, written: Arc::default(), reads_own_writes: true }
+    }
+
+    pub async fn of_eventual_keyway(number: usize, config: Config) -> Self {
+        let user = Self::of_keyway(number, config.consistency(Consistency::Eventual)).await;
+        Self { reads_own_writes: false, ..user }
     }
 
     pub async fn of_plain_connection(number: usize) -> Self {
         let via = Via::Plain(PlainConnection::open(number).await);
-        Self { number, via, written: Arc::default() }
+        Self { number, via, written: Arc::default(), reads_own_writes: true }
     }
 
     /// Starts one call, and leaves it to a task, which drops it once its `patience` has run out.
@@ -106,7 +112,8 @@ impl User {
         let first = world(|world| world.history.operations.len());
         for (id, it) in (first..).zip(&mut operations) {
             (it.client, it.started) = (self.number, Instant::now());
-            it.follows = self.written.lock().unwrap().get(&it.key).copied().filter(|_| !it.writes);
+            let last_write = self.written.lock().unwrap().get(&it.key).copied();
+            it.follows = last_write.filter(|_| !it.writes && self.reads_own_writes);
             world(|world| {
                 let (words, Operation { client, timeout, cost, size, .. }) = (words(id, it), &it);
                 let call = format_args!("{way:?} {:?} {timeout:?} {cost:?} {size}", &words[..2]);

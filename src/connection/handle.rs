@@ -55,6 +55,7 @@ impl Connection {
             has_large_transfer: AtomicBool::new(false),
             responsive: AtomicBool::new(queue.is_responsive()),
             queue: Mutex::new(queue),
+            dragonfly_threads: AtomicUsize::new(0),
             overdue: AtomicBool::new(false),
             changed: Notify::new(),
             wanted: Notify::new(),
@@ -212,6 +213,13 @@ impl Connection {
         writes.take(FEW).any(|(key, _)| missing.remove(&key) && missing.is_empty())
     }
 
+    /// Whether it can be seen at a glance that no write to `key` waits here.
+    pub(crate) fn has_no_write_to(&self, key: KeyHash) -> bool {
+        let queue = self.0.queue.lock();
+        let mut writes = queue.wire.key_writes();
+        queue.outbox.is_empty() && writes.len() <= FEW && writes.all(|write| write.0 != key)
+    }
+
     /// Whether a write may be unanswered although its caller has moved on.
     #[inline]
     pub(crate) fn has_overdue_write(&self) -> bool {
@@ -316,9 +324,11 @@ impl Connection {
         }
     }
 
-    /// Whether the last socket, which may have closed since, led to Dragonfly.
-    pub(crate) fn met_dragonfly(&self) -> bool {
-        self.0.queue.lock().met_dragonfly
+    /// How many threads the server has if the last socket, which may have closed since, led to
+    /// Dragonfly. Otherwise 0.
+    #[inline]
+    pub(crate) fn dragonfly_threads(&self) -> usize {
+        self.0.dragonfly_threads.load(Relaxed)
     }
 
     pub(crate) fn is_open(&self) -> bool {

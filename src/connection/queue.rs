@@ -58,8 +58,6 @@ pub(super) struct Queue {
     pub(super) logging_in: bool,
     pub(super) parked: bool,
     pub(super) failed_dials: u64,
-    /// The last socket led to Dragonfly.
-    pub(super) met_dragonfly: bool,
     /// Present while the connection's task sleeps.
     pub(super) driver: Option<Waker>,
     /// Commands ever handed to the driver, and the idle PINGs among them.
@@ -98,7 +96,6 @@ impl Queue {
             logging_in: false,
             parked: false,
             failed_dials: 0,
-            met_dragonfly: false,
             driver: None,
             flushed: 0,
             pings: 0,

@@ -4,6 +4,7 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
@@ -162,9 +163,9 @@ async fn find_successor(shared: &Shared) -> Dialled {
 /// Drives a socket until it ends, or until another can take its place.
 async fn serve(shared: &Arc<Shared>, socket: Transport, hello: ServerHello) -> Option<Dialled> {
     let mut driver = Driver::new(shared, socket, &hello);
+    shared.dragonfly_threads.store(if hello.dragonfly { hello.threads } else { 0 }, Relaxed);
     shared.update(|queue, _| {
         queue.wire.open(&hello);
-        queue.met_dragonfly = hello.dragonfly;
         queue.state = ConnectionState::Open(hello.clone());
     });
     // A caller who asked for this socket has not asked for the next.

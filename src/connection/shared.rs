@@ -108,6 +108,8 @@ pub(super) struct Shared {
     pub(super) load: AtomicUsize,
     pub(super) has_large_transfer: AtomicBool,
     pub(super) responsive: AtomicBool,
+    /// Of the last socket's server, or 0 if that was not Dragonfly.
+    pub(super) dragonfly_threads: AtomicUsize,
     /// A write whose caller has left may be unanswered.
     pub(super) overdue: AtomicBool,
     /// Tells callers that what the queue refused may now be taken, or never will.

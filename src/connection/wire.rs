@@ -312,7 +312,9 @@ impl Wire {
         }
     }
 
-    pub(super) fn key_writes(&self) -> impl DoubleEndedIterator<Item = KeyWrite> {
+    pub(super) fn key_writes(
+        &self,
+    ) -> impl DoubleEndedIterator<Item = KeyWrite> + ExactSizeIterator {
         self.keys.iter().map(|it| it.write)
     }
 

@@ -101,6 +101,16 @@ impl Node {
         usual
     }
 
+    /// The connection for a small read of `key` that would otherwise take `chosen`.
+    #[inline]
+    pub(crate) fn spread_read<'a>(&'a self, chosen: &'a Connection, key: &[u8]) -> &'a Connection {
+        if !Spares::could_relieve(chosen) || !std::ptr::eq(chosen, self.connection()) {
+            return chosen;
+        }
+        let order = &self.connector.write_order;
+        self.spares.relieve(chosen, (order.hash(key), order), || self.open(ConnectionKind::Spare))
+    }
+
     /// All that carry users' calls, apart from the leases.
     #[inline]
     pub(super) fn shared_connections(&self) -> impl Iterator<Item = &Connection> {

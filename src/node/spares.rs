@@ -1,12 +1,17 @@
-//! A server's spare connections, which keep small calls from waiting behind large transfers.
+//! A server's spare connections. None is dialled until it is needed.
 //!
-//! None is dialled until a small call meets a large transfer. From then on, calls that are known to
-//! be large take the first. Small calls take one of the others, and only while the usual connection
-//! is held up by a transfer that nobody foresaw.
+//! They keep small calls from waiting behind large transfers. Once the two have met, calls that are
+//! known to be large take the first spare. Small calls take one of the others, and only while the
+//! usual connection is held up by a transfer that nobody foresaw.
+//!
+//! Dragonfly serves each connection on one thread, so there the others also take reads under load.
 
 use std::sync::OnceLock;
 
 use crate::connection::{Connection, KeyHash, WriteOrder};
+
+/// So many batches in flight keep one of a server's threads busy.
+const BUSY: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Spares(OnceLock<Box<[Connection; 4]>>);
@@ -45,8 +50,7 @@ impl Spares {
 
     /// One for small calls that has no large transfer. If there is none, one is dialled for later calls.
     fn free_or_dial(&self, open: impl Fn() -> Connection) -> Option<&Connection> {
-        let [for_large, others @ ..] =
-            &**self.0.get_or_init(|| Box::new(std::array::from_fn(|_| open())));
+        let [for_large, others @ ..] = self.get_or_make(open);
         if !for_large.is_responsive() {
             for_large.want();
         }
@@ -54,5 +58,37 @@ impl Spares {
         let free = unhindered().find(|spare| spare.is_responsive());
         unhindered().take(usize::from(free.is_none())).for_each(Connection::want);
         free
+    }
+
+    /// Whether reads on `usual` could be answered sooner by another of the server's threads.
+    #[inline]
+    pub(super) fn could_relieve(usual: &Connection) -> bool {
+        usual.dragonfly_threads() > 1 && usual.load() >= BUSY && usual.is_responsive()
+    }
+
+    /// The connection for a read of `key` that would otherwise take the busy `usual` one.
+    pub(super) fn relieve<'a>(
+        &'a self,
+        usual: &'a Connection,
+        (key, order): (KeyHash, &WriteOrder),
+        open: impl Fn() -> Connection,
+    ) -> &'a Connection {
+        let mut best = usual;
+        for spare in self.get_or_make(open)[1..].iter().take(usual.dragonfly_threads() - 1) {
+            if best.load() < BUSY {
+                break;
+            } else if !spare.is_responsive() {
+                spare.want();
+                break;
+            } else if spare.load() < best.load() && !spare.has_large_transfer() {
+                best = spare;
+            }
+        }
+        let is_free = || order.entered([key].into_iter()).is_empty() && usual.has_no_write_to(key);
+        if !std::ptr::eq(best, usual) && is_free() { best } else { usual }
+    }
+
+    fn get_or_make(&self, open: impl Fn() -> Connection) -> &[Connection; 4] {
+        self.0.get_or_init(|| Box::new(std::array::from_fn(|_| open())))
     }
 }

@@ -74,7 +74,13 @@ impl<'a> Call<'a> {
         let Route { target, on_replica, .. } = route;
         let order = router.registry().write_order();
         let forecast = router.dispatcher.reply_sizes.forecast(request, 1, request.args.size());
-        let connection = connection_for(target, order, forecast, [&*request].into_iter());
+        let mut connection = connection_for(target, order, forecast, [&*request].into_iter());
+        if let [key] = request.keys[..]
+            && !request.flags.has_effect()
+            && forecast != Forecast::Large
+        {
+            connection = target.node.spread_read(connection, request.args.get(key));
+        }
         if target.node.could_overtake(Some(connection)) && request.flags.has_effect() {
             return None;
         }

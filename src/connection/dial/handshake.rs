@@ -27,6 +27,8 @@ pub(crate) struct ServerHello {
     /// The server's number for the connection, which CLIENT KILL takes.
     pub(crate) client_id: Option<i64>,
     pub(crate) dragonfly: bool,
+    /// How many threads serve its connections, if it says so. Otherwise 1.
+    pub(crate) threads: usize,
     pub(crate) zone: Option<String>,
     pub(crate) round_trip: Duration,
     /// PING gets a reply, if only an error.
@@ -150,6 +152,7 @@ impl ServerHello {
             socket: Id(fastrand::u64(1..)),
             client_id: None,
             dragonfly: false,
+            threads: 1,
             zone: None,
             round_trip: Duration::ZERO,
             answers_ping: !unsupported.contains(Steps::PING),
@@ -290,6 +293,7 @@ impl ServerHello {
                 }
             }
             b"role" => self.is_replica = role::is_replica(value).or(self.is_replica),
+            b"thread_count" => self.threads = String::from_utf8_lossy(value).parse().unwrap_or(1),
             b"dragonfly_version" => self.dragonfly = true,
             b"availability_zone" if !value.is_empty() => {
                 self.zone = Some(String::from_utf8_lossy(value).into_owned());

@@ -101,3 +101,19 @@ async fn large_calls_alone_open_no_spare_connection() {
     }
     assert_eq!(proxy.connections(), before);
 }
+
+#[tokio::test]
+async fn under_load_reads_spread_over_the_threads_of_dragonfly_and_still_follow_their_writes() {
+    let (server, proxy, redis) = behind_a_slow_link(Direction::Requests).await;
+    proxy.heal();
+    let before = proxy.connections();
+    let count = async |key: usize| {
+        for round in 1..=30 {
+            let (counted, read) = tokio::join!(biased; redis.incr(key), redis.get::<i64>(key));
+            assert_eq!((counted.unwrap(), read.unwrap()), (round, Some(round)));
+            redis.get::<u8>("small").await.unwrap();
+        }
+    };
+    join_all((0..300).map(count)).await;
+    assert_eq!(proxy.connections() - before, usize::from(server.binary().is_dragonfly()));
+}

@@ -5,7 +5,10 @@ use std::{collections::HashMap, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use futures::{stream, stream::BoxStream};
-use harness::{Adapter, Check, Job, Layout, Measurement, Target, Visit, VisitField, VisitText, Workload, data::FIELD};
+use harness::{
+    Adapter, Check, Job, Layout, Measurement, Target, Visit, VisitField, VisitText, Workload,
+    data::FIELD,
+};
 use keyway::{
     CacheOptions, RawReply, Script, cmd::StreamId, patterns::CacheAside, prelude::*, pubsub::Event,
 };

@@ -29,17 +29,20 @@ enum Entry {
 }
 
 impl PackedRequests {
-    /// Frees `requests` as it goes.
-    pub(crate) fn new(mut requests: Vec<Request>) -> Self {
+    /// Frees `requests` as it goes, and lets the connections work meanwhile.
+    pub(crate) async fn new(mut requests: Vec<Request>) -> Self {
         let (mut entries, mut bytes, mut whole) = (Vec::new(), Vec::new(), Vec::new());
         while requests.len() > MANY {
+            tokio::task::yield_now().await;
             for request in requests.drain(requests.len() - MANY..).rev() {
                 entries.push(pack(&request, &mut bytes).unwrap_or_else(|| {
                     whole.push(request);
                     Entry::Whole
                 }));
             }
-            requests.shrink_to_fit();
+            if requests.len() <= requests.capacity() / 4 * 3 {
+                requests.shrink_to_fit();
+            }
         }
         Self { entries, bytes, whole, head: requests }
     }
@@ -89,8 +92,8 @@ mod tests {
     use super::*;
     use crate::cmd;
 
-    #[test]
-    fn requests_of_every_sort_come_back_as_they_were() {
+    #[tokio::test]
+    async fn requests_of_every_sort_come_back_as_they_were() {
         let request = |number: usize| match number % 5 {
             0 => cmd::set(number, [7_u8; 100]).request,
             1 => cmd::del([number, 1]).request,
@@ -98,7 +101,7 @@ mod tests {
             3 => cmd::object_encoding(number).idempotent().request,
             _ => cmd::get::<u8>(number).request,
         };
-        let all = PackedRequests::new((0..MANY * 2 + 7).map(request).collect()).into_vec();
+        let all = PackedRequests::new((0..MANY * 2 + 7).map(request).collect()).await.into_vec();
         assert_eq!(all.len(), MANY * 2 + 7);
         for (back, sent) in all.iter().zip((0..).map(request)) {
             assert!(back.args.iter().eq(sent.args.iter()) && back.keys().eq(sent.keys()));

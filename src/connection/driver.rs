@@ -54,7 +54,7 @@ pub(super) struct Driver<'a> {
     share: usize,
     /// The commands that the client had sent at the last write, and whether other connections had
     /// sent as many as this one since the write before.
-    by_all: u64,
+    client_commands: u64,
     has_company: bool,
     /// Callers whose batches the outbox has handed back. They do not keep the socket from being read.
     handed_back: Vec<Waker>,
@@ -75,7 +75,7 @@ impl<'a> Driver<'a> {
             messages: Vec::new(),
             answered: Vec::new(),
             share: 0,
-            by_all: 0,
+            client_commands: 0,
             has_company: false,
             handed_back: Vec::new(),
             yielded: false,
@@ -110,9 +110,10 @@ impl<'a> Driver<'a> {
             self.ends.output.has_remaining() && queue.wire.oldest_is_unwritten(self.ends.written);
         drop(queue);
         if sent > 0 {
-            let by_all = self.shared.listener.sent(sent);
-            self.has_company =
-                by_all - std::mem::replace(&mut self.by_all, by_all) >= 2 * sent as u64;
+            let client_commands = self.shared.listener.sent(sent);
+            self.has_company = client_commands
+                - std::mem::replace(&mut self.client_commands, client_commands)
+                >= 2 * sent as u64;
         }
 
         let before = self.ends.written;

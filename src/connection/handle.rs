@@ -331,6 +331,10 @@ impl Connection {
         self.0.dragonfly_threads.load(Relaxed)
     }
 
+    pub(crate) fn met_dragonfly(&self) -> bool {
+        self.dragonfly_threads() > 0
+    }
+
     pub(crate) fn is_open(&self) -> bool {
         matches!(self.0.queue.lock().state, ConnectionState::Open(_))
     }

@@ -146,6 +146,10 @@ impl Outbox {
         self.batches.values_mut().for_each(|batch| batch.hold_keys(order));
     }
 
+    pub(super) fn key_count(&self) -> usize {
+        self.batches.values().map(|batch| batch.keys.len()).sum()
+    }
+
     pub(super) fn key_writes(&self) -> impl DoubleEndedIterator<Item = KeyWrite> {
         self.batches.values().flat_map(|batch| batch.key_writes())
     }

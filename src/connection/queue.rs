@@ -25,6 +25,9 @@ pub(super) const KEPT: usize = 1024;
 /// So many batches or writes are soon looked through.
 pub(super) const FEW: usize = 64;
 
+/// Entering more writes than this in the write order would hold up every caller for too long.
+const MOST_ENTERED: usize = 1 << 16;
+
 pub(crate) const NOT_ANSWERING: &str = "the server is not answering earlier commands";
 const BLOCKED: &str = "an earlier write to its key is unanswered";
 const DIALLING: &str = "still connecting";
@@ -314,7 +317,8 @@ impl Queue {
     pub(super) fn try_enter_writes(&mut self) -> bool {
         let is_calm = matches!(self.state, ConnectionState::Open(_))
             && self.outbox.len() <= FEW
-            && self.wire.overdue_end == 0;
+            && self.wire.overdue_end == 0
+            && self.wire.key_writes().len() + self.outbox.key_count() <= MOST_ENTERED;
         if is_calm {
             self.wire.enter_writes();
             self.outbox.hold_keys(self.wire.order());

@@ -64,7 +64,7 @@ impl ReadBuffer {
                 self.buffer.reserve(missing.min(earned) + LEAST);
             }
         } else if missing == 0 && room < self.step / 8 {
-            self.buffer.reserve(self.step.max(held.saturating_mul(3)));
+            self.buffer.reserve(self.step.max(held).max(held.min(ON_TRUST) * 3));
         }
     }
 

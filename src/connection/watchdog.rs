@@ -21,6 +21,9 @@ use crate::{Error, ErrorKind, Result};
 /// What a socket has taken may still be crossing a link as slow as this, in bytes a second.
 const SLOW_LINK: f64 = 500_000.0;
 
+/// The most that a network, proxies included, is taken to hold.
+const MOST_BUFFERED: usize = 32 << 20;
+
 /// Replies that pay for one read which left a stall and then ran here too.
 const REPLIES_PER_EXTRA_READ: usize = 40;
 
@@ -53,7 +56,7 @@ struct Stall {
 }
 
 fn crossing_time(batch: &PendingBatch) -> Duration {
-    Duration::from_secs_f64(batch.size as f64 / SLOW_LINK)
+    Duration::from_secs_f64(batch.size.min(MOST_BUFFERED) as f64 / SLOW_LINK)
 }
 
 pub(super) fn unresponsive() -> Error {

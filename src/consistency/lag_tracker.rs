@@ -59,7 +59,7 @@ struct PrimarySamples {
     acknowledged: HashMap<Address, Acknowledgement>,
 }
 
-/// The primary's word that a replica had all of an epoch. It counts once the replica has answered
+/// The primary's word that a replica had all of an epoch. It counts once the replica has been asked
 /// again, and so has shown that it did not start a new sync meanwhile.
 #[derive(Clone, Copy)]
 struct Acknowledgement {
@@ -73,7 +73,7 @@ struct Acknowledgement {
 impl Acknowledgement {
     fn epoch_held_by(self, replica: &LastReport) -> u64 {
         match replica.synced_since == Some(self.synced_since) {
-            true if replica.report.received >= self.at => self.epoch,
+            true if replica.report.sent >= self.at => self.epoch,
             true => self.earlier,
             false => 0,
         }
@@ -174,7 +174,7 @@ impl LagTracker {
         let acknowledged = word.map_or(0, |word| word.epoch_held_by(replica));
         let progress = replica.progress.as_ref().filter(|_| !sampled.samples.is_empty());
         let Some(Progress { position, sent, received }) = progress else {
-            let unconfirmed = word.filter(|word| word.at > replica.report.received);
+            let unconfirmed = word.filter(|word| word.at > replica.report.sent);
             found.behind.extend(unconfirmed.map(|word| (node.address.clone(), word.at)));
             return acknowledged;
         };
@@ -265,7 +265,7 @@ impl PrimarySamples {
             {
                 let earlier = self.acknowledged.get(&listed.address);
                 let earlier = earlier.map_or(0, |word| word.epoch_held_by(replica));
-                let (at, epoch) = (report.sent, report.epoch);
+                let (at, epoch) = (report.received, report.epoch);
                 let word = Acknowledgement { synced_since, at, epoch, earlier };
                 self.acknowledged.insert(listed.address.clone(), word);
             }

@@ -38,8 +38,8 @@ impl Spares {
         if self.all().is_empty() || (wanted.is_some() && !usual.try_enter_writes()) {
             return usual;
         }
-        // A call follows the unanswered writes to its keys. Those that can follow them on no spare
-        // all meet on the usual connection, where they need not take turns.
+        // A call follows recent writes to its keys onto their spare. All others that meet an unanswered
+        // write take the usual connection, where the write order holds back those that write.
         let entered = order.entered(keys);
         if entered.is_empty() {
             return wanted.unwrap_or(usual);

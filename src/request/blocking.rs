@@ -53,7 +53,7 @@ pub(super) async fn send_blocking(out: Outgoing<'_>, prelude: &[Args]) -> Result
     if is_wait && let Err(error) = check_written_servers(out, connection) {
         reply.frames.truncate(prelude.len());
         reply.error = Some(BatchError::Garbled(error));
-    } else if connection.dragonfly_threads() > 0 && out.batch.units.len() == 1 {
+    } else if connection.met_dragonfly() && out.batch.units.len() == 1 {
         // Redis tells a blocked client that it is no longer the primary. Dragonfly answers nil
         // after REPLTAKEOVER.
         let is_nil = |frame| Reader::new(frame).nil().unwrap_or(false);

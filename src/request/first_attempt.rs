@@ -95,7 +95,8 @@ pub(crate) async fn run_pipeline(
     let (mut in_flight, mut are_noted) = (InFlight::default(), true);
     let (mut replies, mut firsts) = (Vec::with_capacity(batches.len()), SmallVec::<[_; 1]>::new());
     for mut batch in batches {
-        let first = &requests[batch.units[0]];
+        let first = &mut requests[batch.units[0]];
+        first.args.share();
         batch.forecast = sizes.forecast(first, batch.units.len(), batch.size);
         firsts.push((batch.units[0], first.clone()));
         let (target, own) = (&batch.target, batch.units.iter().map(|&at| &requests[at]));
@@ -106,7 +107,7 @@ pub(crate) async fn run_pipeline(
         in_flight.add(batch, 0, reply);
     }
     let (operation, count) = (operation(&requests), requests.len());
-    let requests = PackedRequests::new(requests);
+    let requests = PackedRequests::new(requests).await;
     while let Some((batch, reply)) = in_flight.next().await {
         let doubts_absence = router.doubts_absence(&router.registry().table(), batch.on_replica);
         let finished = reply.frames.iter().filter(|frame| is_final(frame, doubts_absence));

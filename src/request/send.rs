@@ -13,7 +13,7 @@ use super::route::Router;
 use super::scope::Destination;
 use super::script::{needs_evidence, script_exists};
 use super::submit::Outgoing;
-use crate::command::Request;
+use crate::command::{Flags, Request};
 use crate::connection::{BatchError, BatchReply, Connection, Hold, NOT_ANSWERING};
 use crate::node::Target;
 use crate::resp::Args;
@@ -32,9 +32,9 @@ pub(super) async fn send_all(
             let sizes = &router.dispatcher.reply_sizes;
             batch.forecast = sizes.forecast(first, batch.units.len(), batch.size);
         }
-        let (node, out) = (&batch.target.node, Outgoing { router, plan, batch: &batch });
+        let out = Outgoing { router, plan, batch: &batch };
         let shared = shared_connection(out, &batch.target);
-        let has_to_wait = node.could_overtake(shared) && out.has_effect();
+        let has_to_wait = could_overtake(out, shared);
         let hold = plan.take_holds(&batch.units);
         let Some(connection) = shared.filter(|_| !has_to_wait) else {
             others.push((batch, hold));
@@ -71,11 +71,24 @@ fn shared_connection<'t>(out: Outgoing<'_>, target: &'t Target) -> Option<&'t Co
         _ if scope.exclusive().is_some() || out.batch.blocks => return None,
         _ if out.plan.cursor_owner.is_some() => target.node.steady_connection(),
         // Calls that have to wait for each other get on fastest on one connection.
-        Destination::ByKeys if out.units().all(|unit| unit.retries.is_none()) => {
+        Destination::ByKeys
+            if out.units().all(|unit| unit.retries.is_none()) && !is_unordered(out) =>
+        {
             connection_for(target, order, out.batch.forecast, out.requests())
         }
         _ => target.node.connection(),
     })
+}
+
+/// Whether it writes outside the write order, as beside a blocking command.
+fn is_unordered(out: Outgoing<'_>) -> bool {
+    out.plan.sequence.is_none() && out.requests().any(|it| it.flags.contains(Flags::WRITE))
+}
+
+fn could_overtake(out: Outgoing<'_>, shared: Option<&Connection>) -> bool {
+    let node = &out.batch.target.node;
+    let is_unprotected = || node.with_overdue_writes(shared).next().is_some() && is_unordered(out);
+    (node.could_overtake(shared) && out.has_effect()) || is_unprotected()
 }
 
 async fn send_with_care(
@@ -84,7 +97,7 @@ async fn send_with_care(
     hold: Option<Box<Hold>>,
 ) -> Result<BatchReply> {
     let shared = shared_connection(out, &out.batch.target);
-    if out.batch.target.node.could_overtake(shared) && out.has_effect() {
+    if could_overtake(out, shared) {
         wait_for_overdue_writes(out, shared).await?;
     }
     match (shared, out.router.scope.exclusive()) {

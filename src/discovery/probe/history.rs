@@ -185,8 +185,8 @@ fn is_same_process(before: &Report, after: &Report) -> bool {
     let longest = after.received.saturating_duration_since(before.sent).as_secs() + 1;
     let shortest =
         after.sent.saturating_duration_since(before.received).as_secs().saturating_sub(1);
-    // On one socket the earlier uptime may have been worked out from this client's clock.
-    let aged_alike = (before.socket == after.socket && is_up > longest)
+    // On one socket to Dragonfly, the earlier uptime may have been worked out from this client's clock.
+    let aged_alike = (after.info.dragonfly && before.socket == after.socket && is_up > longest)
         || is_up.checked_sub(was_up).is_some_and(|by| (shortest..=longest + 1).contains(&by));
     // A replica that came back as a primary must not pass for one that was promoted. Either the
     // process is older than the earlier probe, or one connection has seen it in both roles, or its

@@ -117,3 +117,22 @@ async fn under_load_reads_spread_over_the_threads_of_dragonfly_and_still_follow_
     join_all((0..300).map(count)).await;
     assert_eq!(proxy.connections() - before, usize::from(server.binary().is_dragonfly()));
 }
+
+#[tokio::test]
+async fn a_write_beside_a_blocking_command_waits_for_a_cancelled_one_on_a_spare() {
+    let (server, proxy, redis) = behind_a_slow_link(Direction::Requests).await;
+    let first = spawn(&redis, async |redis| redis.set("first", vec![7_u8; SIZE]).await);
+    small_calls_pass(&redis).await;
+    proxy.heal();
+    first.await.unwrap();
+    proxy.pause_existing(Direction::Requests);
+    let late = timeout(Duration::from_millis(100), redis.set("k", vec![7_u8; SIZE])).await;
+    assert!(late.is_err());
+    let pop = cmd::blpop::<(), ()>(["none"], Duration::from_millis(1));
+    let next = spawn(&redis, async |redis| redis.pipeline((cmd::set("k", "new"), pop)).await);
+    tokio::time::sleep(Duration::from_millis(300)).await;
+    proxy.heal();
+    next.await.unwrap();
+    redis.incr("count").await.unwrap();
+    assert!(server.call(["GET", "k"]).await == "new");
+}

@@ -139,7 +139,7 @@ fn fleet(overhead: &[Overhead], baseline: &[Overhead], clients: usize) -> String
     };
     let commands = excess(|server| server.commands_per_second).fold(0.0, f64::max) / clients as f64;
     let connections: f64 = excess(|server| server.connections).sum();
-    format!("{commands:.1} commands/s per client, {connections:.0} new connections")
+    format!("{commands:.2} commands/s per client, {connections:.0} new connections")
 }
 
 /// The fewest entries that must go for the rest to rise, so that one stray entry counts once.

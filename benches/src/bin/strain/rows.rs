@@ -102,7 +102,11 @@ pub static ROWS: &[Row] = &[
     .fault(Fault::SlowReplica)
     .alone(),
     limiter("limiter", "2,000 calls a second: 95% GETs, 5% a Lua rate limiter", |script| script),
-    limiter("limiter-declared", "the same, with the script's keys declared", Script::declared_keys_only),
+    limiter(
+        "limiter-declared",
+        "the same, with the script's keys declared",
+        Script::declared_keys_only,
+    ),
     row("zipf", "2,000 calls a second on Zipf keys: 70% GETs, 30% SETs", Group, Load::Zipf).alone(),
     row("idle", "15 clients make no calls for 10 s", Group, IDLE).fault(Fault::Quiet),
     row("idle-cluster", "The same in a cluster", Cluster { replicas: 1 }, IDLE).fault(Fault::Quiet),

@@ -103,7 +103,8 @@ impl Trial<'_> {
         let (message, observed) =
             tokio::join!(unless_failed(child.finish()), fault.during_load(&servers));
         let Message::Done(report) = message? else { bail!("the child gave no report") };
-        let primary_cpu = primary_cpu().await.zip(cpu_before).map(|(after, before)| after - before);
+        let primary_cpu =
+            primary_cpu().await.zip(cpu_before).map(|(after, before)| after.saturating_sub(before));
 
         servers.drain().await;
         let executions = Executions::count(&servers, load, observed.killed.as_ref()).await;

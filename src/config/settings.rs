@@ -341,7 +341,7 @@ impl Config {
         /// once; 256 by default.
         max_leases, get_max_leases: usize;
         /// Bytes that may be unanswered on a connection before further calls wait unsent; 32 MiB
-        /// by default.
+        /// by default. One call or pipeline may exceed it.
         max_queued_bytes, get_max_queued_bytes: usize;
         /// Bounds on what a server may send. It sets all three, also those that the URL gave.
         limits, get_limits: Limits;

@@ -52,10 +52,6 @@ pub(super) struct Driver<'a> {
     /// Callers with an answer who have not been woken yet, and how many to wake at a time.
     answered: Vec<Waker>,
     share: usize,
-    /// The commands that the client had sent at the last write, and whether other connections had
-    /// sent as many as this one since the write before.
-    client_commands: u64,
-    has_company: bool,
     /// Callers whose batches the outbox has handed back. They do not keep the socket from being read.
     handed_back: Vec<Waker>,
     /// This poll follows the driver's own yield, so the tasks that were runnable have run.
@@ -75,8 +71,6 @@ impl<'a> Driver<'a> {
             messages: Vec::new(),
             answered: Vec::new(),
             share: 0,
-            client_commands: 0,
-            has_company: false,
             handed_back: Vec::new(),
             yielded: false,
             next_shrink: Instant::now(),
@@ -110,10 +104,7 @@ impl<'a> Driver<'a> {
             self.ends.output.has_remaining() && queue.wire.oldest_is_unwritten(self.ends.written);
         drop(queue);
         if sent > 0 {
-            let client_commands = self.shared.listener.sent(sent);
-            self.has_company = client_commands
-                - std::mem::replace(&mut self.client_commands, client_commands)
-                >= 2 * sent as u64;
+            self.shared.listener.sent(sent);
         }
 
         let before = self.ends.written;
@@ -305,12 +296,7 @@ impl<'a> Driver<'a> {
         if has_room_again || had_overdue_write {
             self.shared.changed.notify_waiters();
         }
-        let batches = match callers {
-            // Batches on other connections keep the client just as busy as more on this one.
-            _ if self.has_company => 1,
-            ..=FEW_CALLERS => 4,
-            _ => 3,
-        };
+        let batches = if callers <= FEW_CALLERS { 4 } else { 3 };
         self.share = callers.div_ceil(batches).min(MOST_WOKEN);
         delivered.map_err(|frame| {
             let error = Error::new(

@@ -33,10 +33,8 @@ pub(crate) trait Listener: Send + Sync + 'static {
     /// The server owes replies and has gone quiet, or a call has to wait for a socket that was lost.
     fn stalled(&self) {}
 
-    /// This many commands were handed to the socket. Gives the client's count of all so far.
-    fn sent(&self, _commands: usize) -> u64 {
-        0
-    }
+    /// This many commands were handed to the socket.
+    fn sent(&self, _commands: usize) {}
 
     /// Pushes, in order. They are delivered before the replies read with them.
     fn receive(&self, _frames: &[Bytes]) {}

@@ -94,7 +94,7 @@ impl Listener for Control {
         self.signals.stalled();
     }
 
-    fn sent(&self, commands: usize) -> u64 {
-        self.signals.sent(commands)
+    fn sent(&self, commands: usize) {
+        self.signals.sent(commands);
     }
 }

@@ -56,7 +56,7 @@ impl Listener for Signals {
         self.request_refresh();
     }
 
-    fn sent(&self, commands: usize) -> u64 {
-        self.telemetry.commands.add(commands)
+    fn sent(&self, commands: usize) {
+        self.telemetry.commands.add(commands);
     }
 }

@@ -83,8 +83,8 @@ impl Listener for SocketListener {
         self.registry.stalled();
     }
 
-    fn sent(&self, commands: usize) -> u64 {
-        self.registry.sent(commands)
+    fn sent(&self, commands: usize) {
+        self.registry.sent(commands);
     }
 
     fn poll_ready(&self, cx: &mut Context<'_>) -> Poll<()> {

@@ -33,10 +33,9 @@ pub(crate) struct Telemetry {
 pub(crate) struct Count(AtomicU64);
 
 impl Count {
-    /// Gives the new count.
     #[inline]
-    pub(crate) fn add(&self, more: usize) -> u64 {
-        self.0.fetch_add(more as u64, Relaxed) + more as u64
+    pub(crate) fn add(&self, more: usize) {
+        self.0.fetch_add(more as u64, Relaxed);
     }
 
     pub(crate) fn get(&self) -> u64 {

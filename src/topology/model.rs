@@ -146,7 +146,7 @@ impl Member {
         self.lag
     }
 
-    /// The smoothed round trip of the client's probes.
+    /// The shorter round trip of the client's last two probes.
     pub fn latency(&self) -> Option<Duration> {
         self.latency
     }

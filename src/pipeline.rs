@@ -51,7 +51,7 @@ pub(crate) mod sealed {
     /// Narrow, since a pipeline keeps one for each command.
     pub(super) enum Name {
         Known(&'static Spec),
-        Unknown(Box<String>),
+        Unknown(Box<str>),
     }
 
     pub struct Decoder<R> {
@@ -89,7 +89,7 @@ impl<R> Decoder<R> {
     #[inline]
     fn of<Kind>(command: &Command<R, Kind>) -> Self {
         let name = match command.request.spec.name {
-            "" => Name::Unknown(Box::new(command.request.name().into_owned())),
+            "" => Name::Unknown(command.request.name().into()),
             _ => Name::Known(command.request.spec),
         };
         Self { decode: command.decode, name }

@@ -10,7 +10,7 @@ use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
 
 use super::token::{Position, WriteToken};
-use crate::discovery::{LastReport, Presence, ProbeHistory, Progress, Report};
+use crate::discovery::{LastReport, Presence, ProbeHistory, Report, TimedPosition};
 use crate::topology::{Id, Layout, LayoutMember, LinkStatus};
 use crate::{Address, Health, Member, Shard, Topology};
 
@@ -173,7 +173,7 @@ impl LagTracker {
         let word = sampled.acknowledged.get(&node.address);
         let acknowledged = word.map_or(0, |word| word.epoch_held_by(replica));
         let progress = replica.progress.as_ref().filter(|_| !sampled.samples.is_empty());
-        let Some(Progress { position, sent, received }) = progress else {
+        let Some(TimedPosition { position, sent, received }) = progress else {
             let unconfirmed = word.filter(|word| word.at > replica.report.sent);
             found.behind.extend(unconfirmed.map(|word| (node.address.clone(), word.at)));
             return acknowledged;

@@ -20,5 +20,5 @@ mod trust;
 pub(crate) use self::detect::DeploymentKind;
 pub(crate) use self::handle::Discovery;
 pub(crate) use self::probe::{
-    LastReport, Presence, ProbeHistory, ProbeOptions, Progress, Report, probe,
+    LastReport, Presence, ProbeHistory, ProbeOptions, Report, TimedPosition, probe,
 };

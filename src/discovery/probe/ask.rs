@@ -26,21 +26,21 @@ pub(crate) struct ProbeOptions {
     /// The socket that gave the last answer.
     socket: Option<Id>,
     server_section: Option<ServerSection>,
-    /// Dragonfly is to be asked for its offsets only if its standing has changed.
+    /// Dragonfly is to be asked for its offsets only if its state has changed.
     pub(super) skips_offsets: bool,
 }
 
-/// A reply to INFO SERVER. It holds for as long as the same socket shows the same standing.
+/// A reply to INFO SERVER. It holds for as long as the same socket shows the same state.
 #[derive(Clone)]
 struct ServerSection {
     reply: Bytes,
     received: Instant,
     socket: Id,
-    standing: Standing,
+    state: ReplicationState,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-struct Standing {
+struct ReplicationState {
     is_replica: bool,
     history: Option<Id>,
     /// It is a Dragonfly whose threads are replicating. Each has an offset of its own, and INFO has
@@ -48,7 +48,7 @@ struct Standing {
     streams: bool,
 }
 
-impl Standing {
+impl ReplicationState {
     fn of(info: &ServerInfo) -> Self {
         let streams = info.is_synced() || (!info.is_replica && info.attached > 0);
         let (is_replica, history) = (info.is_replica, info.replid);
@@ -187,12 +187,12 @@ async fn ask_info(
     };
     let has_offsets = hello.dragonfly && is_allowed(options.refused_offsets);
     if let Some(known) = options.server_section.clone().filter(|it| it.socket == hello.socket) {
-        let asks_offsets = has_offsets && known.standing.streams && !options.skips_offsets;
-        let commands = [offsets_command(known.standing.is_replica), REPLICATION];
+        let asks_offsets = has_offsets && known.state.streams && !options.skips_offsets;
+        let commands = [offsets_command(known.state.is_replica), REPLICATION];
         let replies = ask(node, config, &commands[usize::from(!asks_offsets)..], options).await?;
         if let Some((replication, offsets)) = replies.split_last()
             && let Some(mut info) = parse(&known.reply, replication)
-            && (options.socket, Standing::of(&info)) == (Some(known.socket), known.standing)
+            && (options.socket, ReplicationState::of(&info)) == (Some(known.socket), known.state)
         {
             info.uptime = info.uptime.map(|uptime| uptime + known.received.elapsed().as_secs());
             let position = position(&info, offsets.first(), options);
@@ -209,17 +209,17 @@ async fn ask_info(
     let [server, before, ..] = &replies[..] else { return Ok(None) };
     let Some(info) = replies.last().and_then(|it| parse(server, it)) else { return Ok(None) };
     // The offsets mean something only while a stream runs, and in one role and history.
-    let standing = Standing::of(&info);
+    let state = ReplicationState::of(&info);
     let is_steady = |_: &&Bytes| {
-        (standing.streams && standing.is_replica == as_replica)
-            && parse(server, before).is_some_and(|it| Standing::of(&it) == standing)
+        (state.streams && state.is_replica == as_replica)
+            && parse(server, before).is_some_and(|it| ReplicationState::of(&it) == state)
     };
     let position = position(&info, replies.get(2).filter(is_steady), options);
     // A server with no id may be a proxy, where only the uptime tells one process from the next.
     let lasts = info.dragonfly || info.unique_id().is_some();
     options.server_section = options.socket.filter(|_| lasts).map(|socket| {
         let (reply, received) = (Bytes::copy_from_slice(server), Instant::now());
-        ServerSection { reply, received, socket, standing }
+        ServerSection { reply, received, socket, state }
     });
     Ok(Some((info, position)))
 }

@@ -49,14 +49,14 @@ pub(crate) struct LastReport {
     /// The shorter of the last two probes' round trips, so that one pause does not make it look far.
     pub(crate) latency: Duration,
     /// The last answer in its present standing that had a position.
-    pub(crate) progress: Option<Progress>,
+    pub(crate) progress: Option<TimedPosition>,
     /// Since when it has been seen in sync with its present history, without a break.
     pub(crate) synced_since: Option<Instant>,
 }
 
 /// A position, and when it was asked for and given.
 #[derive(Clone, Debug)]
-pub(crate) struct Progress {
+pub(crate) struct TimedPosition {
     pub(crate) position: Position,
     pub(crate) sent: Instant,
     pub(crate) received: Instant,
@@ -117,7 +117,7 @@ impl ProbeHistory {
         let new_run = || report.info.unique_id().unwrap_or(Id::of((address, report.received)));
         let (round_trip, Report { sent, received, .. }) = (report.round_trip(), &report);
         let progress = (report.position.clone())
-            .map(|position| Progress { position, sent: *sent, received: *received })
+            .map(|position| TimedPosition { position, sent: *sent, received: *received })
             .or_else(|| steady.filter(|_| report.skipped_offsets)?.progress.clone());
         let synced_since = steady.and_then(|steady| steady.synced_since).or(Some(report.received));
         record.last = Some(LastReport {

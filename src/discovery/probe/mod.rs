@@ -5,5 +5,5 @@ mod history;
 mod prober;
 
 pub(crate) use self::ask::{ProbeOptions, locate, probe};
-pub(crate) use self::history::{LastReport, Presence, ProbeHistory, Progress, Report};
+pub(crate) use self::history::{LastReport, Presence, ProbeHistory, Report, TimedPosition};
 pub(crate) use self::prober::Prober;

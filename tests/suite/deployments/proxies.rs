@@ -144,7 +144,8 @@ async fn a_frozen_moment_does_not_downgrade_a_real_server() {
 
 #[tokio::test]
 async fn a_write_that_the_proxy_timed_out_has_an_unknown_outcome_needs_nutcracker() {
-    let server = Server::start().await;
+    // Dragonfly does not run the write once the proxy has closed its connection.
+    let server = keyway_testkit::Options::new().redis_or_valkey().server().await;
     let nutcracker = Nutcracker::start(&server, "timeout: 400").await;
     let redis = Client::connect(patient(nutcracker.port.addr().to_string())).await.unwrap();
     round_trip(&redis).await;
